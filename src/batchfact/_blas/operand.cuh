@@ -14,12 +14,19 @@ struct Block {
 
   DEVICE T& entry(int e) { return at[e / 4][e % 4]; }
   DEVICE T entry(int e) const { return at[e / 4][e % 4]; }
+  DEVICE Block times(T factor) const {
+    Block scaled;
+#pragma unroll
+    for (int e = 0; e < 8; ++e) scaled.entry(e) = entry(e) * factor;
+    return scaled;
+  }
+
   DEVICE static int row(const Lane& lane, int e) { return lane.g + e / 2 % 2 * 8; }
   DEVICE static int col(const Lane& lane, int e) { return 2 * lane.t + e / 4 * 8 + e % 2; }
 };
 
-// The two roles of an operand in a product a b', which want its registers in different orders.
-enum class Side { kLeft, kRight };
+// The roles of an operand in a product a b', which want its registers in different orders.
+enum class Side { kLeft, kRight, kRightTransposed };
 
 // Floats as sums of TERMS fp16 numbers: 11 bits with one, and float's accuracy with two. The
 // largest entries that matter must be near kOperandHeight, which keeps the rest above underflow.
@@ -30,6 +37,7 @@ struct HalfOperand {
   using Scalar = float;
   using Word = unsigned;
   static constexpr int kWords = 4 * TERMS;
+  static constexpr bool kNeedsScaling = true;
   Word words[kWords];  // for each term, the block's four pairs of entries
 
   // The nearest number that an operand holds whole. NaN stays NaN.
@@ -59,7 +67,12 @@ struct HalfOperand {
 #pragma unroll
     for (int term = 0; term < TERMS; ++term) {
       unsigned loaded[4];
-      load_matrices(loaded, &shared[4 * term + pair_in(lane.index / 8)][lane.index % 8 * 4]);
+      const int matrix = lane.index / 8, row = lane.index % 8 * 4;
+      if (side == Side::kRightTransposed) {
+        load_transposed_matrices(loaded, &shared[4 * term + matrix][row]);
+      } else {
+        load_matrices(loaded, &shared[4 * term + pair_in(matrix)][row]);
+      }
 #pragma unroll
       for (int slot = 0; slot < 4; ++slot) words[4 * term + pair_in(slot)] = loaded[slot];
     }
@@ -85,35 +98,66 @@ struct HalfOperand {
   }
 };
 
-struct DoubleOperand {
-  using Scalar = double;
-  using Word = double;
+// Entries as they are, which need no scaling. In float a product is three of TF32, at half the rate
+// of fp16, and the largest entries of its right operand must be near 1.
+template <typename T>
+struct WholeOperand {
+  using Scalar = T;
+  using Word = T;
   static constexpr int kWords = 8;
+  static constexpr bool kNeedsScaling = false;
   Word words[kWords];
 
-  DEVICE static double rounded(double x) { return x; }
+  DEVICE static T rounded(T x) { return x; }
 
-  DEVICE static DoubleOperand of(const Block<double>& block) {
-    DoubleOperand operand;
+  DEVICE static WholeOperand of(const Block<T>& block) {
+    WholeOperand operand;
 #pragma unroll
     for (int e = 0; e < kWords; ++e) operand.words[e] = block.entry(e);
     return operand;
   }
 
-  DEVICE void load(const Lane& lane, const Word (&shared)[kWords][kWarpSize], Side) {
+  DEVICE void load(const Lane& lane, const Word (&shared)[kWords][kWarpSize], Side side) {
 #pragma unroll
-    for (int e = 0; e < kWords; ++e) words[e] = shared[e][lane.index];
+    for (int e = 0; e < kWords; ++e) {
+      const int across = e / 2 % 2 * 4 + e / 4 * 2 + lane.g % 2;
+      words[e] = side == Side::kRightTransposed
+                     ? shared[across][8 * lane.t + 4 * (e % 2) + lane.g / 2]
+                     : shared[e][lane.index];
+    }
   }
 
   // The inner index t of `mma` stands for column 2 t, and t + 4 for 2 t + 1.
   template <int DEPTH>
-  DEVICE static void add_half(double (&sum)[4], const DoubleOperand (&a)[DEPTH],
-                              const DoubleOperand (&b)[DEPTH], int half) {
+  DEVICE static void add_half(T (&sum)[4], const WholeOperand (&a)[DEPTH],
+                              const WholeOperand (&b)[DEPTH], int half) {
 #pragma unroll
-    for (int k = 0; k < 2 * DEPTH; ++k) {
-      const Word *left = a[k / 2].words + k % 2 * 4, *right = b[k / 2].words + k % 2 * 4 + 2 * half;
-      mma(sum, {left[0], left[2], left[1], left[3]}, {right[0], right[1]});
+    for (int term = sizeof(T) == 4 ? 0 : 2; term < 3; ++term) {
+#pragma unroll
+      for (int k = 0; k < 2 * DEPTH; ++k) {
+        const auto left = [&](int e) { return left_term(a[k / 2].words[k % 2 * 4 + e], term); };
+        const auto right = [&](int e) {
+          return right_term(b[k / 2].words[k % 2 * 4 + 2 * half + e], term);
+        };
+        mma(sum, {left(0), left(2), left(1), left(3)}, {right(0), right(1)});
+      }
     }
+  }
+
+ private:
+  // The remainder of a tiny number is subnormal, and TF32 would drop most of it. So the left
+  // operand's is lifted by this much, and what it meets in the right operand is lowered.
+  static constexpr T kLift = 0x1p11;
+
+  // The nearest TF32 number. A NaN may wrap around to zero here, but goes on in the remainder.
+  DEVICE static float high(float x) {
+    return __int_as_float((unsigned(__float_as_int(x)) + 0x1000) & ~0x1fff);
+  }
+  DEVICE static double high(double x) { return x; }
+
+  DEVICE static T left_term(T x, int term) { return term == 0 ? (x - high(x)) * kLift : high(x); }
+  DEVICE static T right_term(T x, int term) {
+    return term == 0 ? high(x) * (1 / kLift) : term == 1 ? x - high(x) : high(x);
   }
 };
 
@@ -129,26 +173,52 @@ struct alignas(16) Stored {
     return operand;
   }
 
+  DEVICE Operand load_from_global(const Lane& lane) const {
+    Operand operand;
+#pragma unroll
+    for (int i = 0; i < Operand::kWords; ++i) operand.words[i] = words[i][lane.index];
+    return operand;
+  }
+
   DEVICE void store(const Lane& lane, const Operand& operand) {
 #pragma unroll
     for (int i = 0; i < Operand::kWords; ++i) words[i][lane.index] = operand.words[i];
   }
 };
 
-// sum += a[0] b[0]' + a[1] b[1]' + ... At full accuracy the tensor cores sum only these terms,
-// starting from zero: they round a long sum at every term, and in float always toward zero.
+// sum += factor (a[0] b[0]' + a[1] b[1]' + ...). At full accuracy the tensor cores sum only these
+// terms, starting from zero: they round a long sum at every term, and in float always toward zero.
 template <class Operand, int DEPTH, typename T>
-DEVICE void add_block_products(Block<T>& sum, const Operand (&a)[DEPTH],
-                               const Operand (&b)[DEPTH]) {
+DEVICE void add_block_products(Block<T>& sum, const Operand (&a)[DEPTH], const Operand (&b)[DEPTH],
+                               typename Operand::Scalar factor = 1) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    if constexpr (sizeof(Operand) < sizeof(sum)) {
+    if (sizeof(Operand) < sizeof(sum) && factor == 1) {
       Operand::add_half(sum.at[half], a, b, half);
     } else {
       T run[4] = {};
       Operand::add_half(run, a, b, half);
 #pragma unroll
-      for (int e = 0; e < 4; ++e) sum.at[half][e] += run[e];
+      for (int e = 0; e < 4; ++e) sum.at[half][e] = fma(run[e], factor, sum.at[half][e]);
     }
   }
+}
+
+// What entries of up to 4, as those of reflectors are, are multiplied by to become operands.
+template <class Operand>
+constexpr typename Operand::Scalar kUnitHeight = Operand::kNeedsScaling ? kOperandHeight / 2 : 1;
+
+// A block whose rows are the columns of a matrix, from a lane's runs in columns g and g + 8. Its own
+// columns are permuted, which a sum over them does not see: 4 t + e stands at `Block::col(lane, i)`
+// for i = e % 2 + e / 2 * 4.
+template <typename T>
+DEVICE Block<T> block_of(const Run<T>& first, const Run<T>& second) {
+  return {{{first.at[0], first.at[1], second.at[0], second.at[1]},
+           {first.at[2], first.at[3], second.at[2], second.at[3]}}};
+}
+
+template <typename T>
+DEVICE Run<T> run_of(const Block<T>& block, int which) {
+  return {{block.at[0][2 * which], block.at[0][2 * which + 1], block.at[1][2 * which],
+           block.at[1][2 * which + 1]}};
 }

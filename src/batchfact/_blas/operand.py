@@ -18,9 +18,13 @@ class Operand:
 
 
 HALF = Operand("HalfOperand<1>", 2)
+WHOLE = {
+    torch.float32: Operand("WholeOperand<float>", 4),
+    torch.float64: Operand("WholeOperand<double>", 8),
+}
 AT_FULL_PRECISION = {
     torch.float32: Operand("HalfOperand<2>", 4),
-    torch.float64: Operand("DoubleOperand", 8),
+    torch.float64: WHOLE[torch.float64],
 }
 
 # A thread holds a row of the tile's worth of sums, in at most 128 registers.

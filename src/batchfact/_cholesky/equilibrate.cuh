@@ -24,8 +24,8 @@ struct Equilibrate {
     const T diagonal = problem.input(matrix)[i * diagonal_stride] + T(problem.jitter);
     const T inverse = approximate_inverse_root(binade(magnitude(diagonal)));
     problem.scales(matrix)[i] = binade(inverse) * kOperandHeight;
-    if (i == 0) in_global(problem.table->info)[matrix] = 0;
+    if (i == 0) address_in(problem.table->info)[matrix] = 0;
     if (i == 0 && problem.table->jitters)
-      in_global(problem.table->jitters)[matrix] = problem.jitter;
+      address_in(problem.table->jitters)[matrix] = problem.jitter;
   }
 };

@@ -13,6 +13,7 @@ from batchfact._runtime.route import Route, card_or_torch, unproven
 
 LARGEST_FOR_A_THREAD = 6
 LARGEST_FOR_SMALL_TILES = 448
+MOST_ENTRIES_FOR_SMALL_TILES = 20_000_000
 # The gate of `fast` grows with n, and from here on it is five times the rounding error of fp16.
 SMALLEST_FOR_HALF = 1024
 
@@ -43,10 +44,12 @@ def plan(n: int, dtype: torch.dtype) -> Route:
 
 def schedule(batch: int, n: int, dtype: torch.dtype, fast: bool, card: Card) -> tiles.Schedule:
     """How the route "tiles" cuts up its work."""
-    tile = LARGEST_TILE[dtype] if n > LARGEST_FOR_SMALL_TILES else 64
+    # Small tiles have the shorter chain, and large ones the faster products.
+    crowded = n > LARGEST_FOR_SMALL_TILES and batch * n * n > MOST_ENTRIES_FOR_SMALL_TILES
+    tile = LARGEST_TILE[dtype] if crowded else 64
     resident = min(256 // tile, card.shared_bytes // product_shared_bytes(tile))
     # Few tiles are bound by the chain of leaves, which is faster alone on a multiprocessor.
-    if batch * ceil_div(n, tile) <= card.multiprocessors // 2:
+    if batch * ceil_div(n, tile) <= card.multiprocessors:
         resident = 1
     tries_half = fast and dtype == torch.float32 and n >= SMALLEST_FOR_HALF
     return tiles.Schedule(tile, resident * card.multiprocessors, tries_half)

@@ -31,13 +31,13 @@ struct CholeskyProblem {
   Layout layout;  // of the transpose, when the upper triangle is the named one
 
   DEVICE const T* input(int64 matrix) const {
-    return in_global(table->input) + layout.offset(matrix);
+    return address_in(table->input) + layout.offset(matrix);
   }
-  DEVICE T* factor(int64 matrix) const { return in_global(table->factors) + matrix * n * n; }
-  DEVICE T* scales(int64 matrix) const { return in_global(table->scales) + matrix * n; }
+  DEVICE T* factor(int64 matrix) const { return address_in(table->factors) + matrix * n * n; }
+  DEVICE T* scales(int64 matrix) const { return address_in(table->scales) + matrix * n; }
 
   DEVICE CholeskyPass& pass(int index) const {
-    return reinterpret_cast<CholeskyPass*>(in_global(table->counters))[index];
+    return reinterpret_cast<CholeskyPass*>(address_in(table->counters))[index];
   }
 
   // The finished tiles of each row of tiles, and then whether the matrix failed.

@@ -50,7 +50,7 @@ struct CholeskyTile {
 
   DEVICE Leaf& stored_leaf() const {
     return reinterpret_cast<Leaf*>(
-        in_global(problem.table->leaves))[matrix * (problem.tiles - 1) + col];
+        address_in(problem.table->leaves))[matrix * (problem.tiles - 1) + col];
   }
 
   // The finished part of a row of tiles, up to its diagonal tile. The last row may be lower.
@@ -58,7 +58,7 @@ struct CholeskyTile {
     const auto before = [](int64 tiles) { return tiles * (tiles - 1) / 2 * kBlocks * kBlocks; };
     const int64 last = problem.tiles - 1;
     const int64 of_matrix = before(last) + last * kBlocks * blocks_in(last);
-    return reinterpret_cast<Stored<Operand>*>(in_global(problem.table->operands)) +
+    return reinterpret_cast<Stored<Operand>*>(address_in(problem.table->operands)) +
            matrix * of_matrix + before(tile);
   }
 
@@ -92,7 +92,7 @@ struct CholeskyTile {
       const T* entry = corner + i * layout.row_stride;
 #pragma unroll
       for (int c = 0; c < 4 * kBlocks; ++c) {
-        entry_of(sums[c / 4], r, c) = across(c) <= reach ? __ldg(entry) : T(0);
+        load_if(across(c) <= reach, entry_of(sums[c / 4], r, c) = 0, entry);
         entry = advanced(entry, c % 2 ? 7 * col_bytes : col_bytes);
       }
     }
@@ -146,28 +146,48 @@ struct CholeskyTile {
     for (int i = threadIdx.x; i < sizeof(Leaf) / sizeof(*to); i += TILE) to[i] = from[i];
   }
 
-  DEVICE void store_step(Block<T> (&solved)[2], int step, const T (&units)[4]) const {
-    const int64 row_stride = problem.upper ? n : 1, col_stride = problem.upper ? 1 : n;
-    const int i = first_row(), j = first_col() + step * kBlock;
-    T* const corner = problem.factor(matrix) + i * row_stride + j * col_stride;
+  // The lane's entries of the factor, from those of the coming step on.
+  struct Destination {
+    T* corner;
+    int64 row_bytes, col_bytes;
+    int rows, cols;
+    T units[4];
+
+    DEVICE void store_step(Block<T> (&solved)[2]) {
 #pragma unroll
-    for (int e = 0; e < 16; ++e) {
-      const int r = e / 4, c = e % 4;
-      if (i + 8 * r < n && j + across(c) < n) {
-        corner[8 * r * row_stride + across(c) * col_stride] = entry_of(solved, r, c) * units[r];
+      for (int r = 0; r < 4; ++r) {
+        T* entry = advanced(corner, 8 * r * row_bytes);
+        const int reach = 8 * r < rows ? cols : 0;
+#pragma unroll
+        for (int c = 0; c < 4; ++c) {
+          store_if(across(c) < reach, entry, entry_of(solved, r, c) * units[r]);
+          entry = advanced(entry, c % 2 ? 7 * col_bytes : col_bytes);
+        }
       }
+      corner = advanced(corner, kBlock * col_bytes);
+      cols -= kBlock;
     }
+  };
+
+  DEVICE Destination destination() const {
+    const int64 row_stride = problem.upper ? n : 1, col_stride = problem.upper ? 1 : n;
+    const int i = first_row(), j = first_col();
+    Destination found = {problem.factor(matrix) + i * row_stride + j * col_stride,
+                         row_stride * int64(sizeof(T)), col_stride * int64(sizeof(T)), n - i, n - j};
+#pragma unroll
+    for (int r = 0; r < 4; ++r) found.units[r] = inverse_binade(scale(i + 8 * r));
+    return found;
   }
 
   // On the diagonal the other warps need the step's blocks, and below it the tiles to the right.
-  DEVICE void share_step(const Operand (&solved)[2][1], int step) const {
+  DEVICE void share_step(const Operand (&solved)[2][1], int step, Stored<Operand>* column) const {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int block = 2 * lane.warp + r;
       if (on_diagonal()) {
         if (block > step) shared.finishing.leaf.at(block, step).store(lane, solved[r][0]);
       } else if (block < blocks_in(row)) {
-        operands(row)[(col * kBlocks + step) * blocks_in(row) + block].store(lane, solved[r][0]);
+        column[block].store(lane, solved[r][0]);
       }
     }
     if (on_diagonal()) __syncthreads();
@@ -195,9 +215,8 @@ struct CholeskyTile {
     RowExchange<T>& exchange = shared.finishing.of_warp[lane.warp];
     const int steps = blocks_in(col), first_block = 2 * lane.warp;
     const int end = on_diagonal() ? smaller(steps, first_block + 2) : steps;  // of this warp's work
-    T units[4];
-#pragma unroll
-    for (int r = 0; r < 4; ++r) units[r] = inverse_binade(scale(first_row() + 8 * r));
+    Destination factor = destination();
+    Stored<Operand>* shared_column = operands(row) + col * kBlocks * blocks_in(row);
 
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
@@ -218,9 +237,10 @@ struct CholeskyTile {
       Block<T> solved[2];
       exchange.to_blocks(lane, entries, solved);
       const Operand operand[2][1] = {{Operand::of(solved[0])}, {Operand::of(solved[1])}};
-      share_step(operand, step);
+      share_step(operand, step, shared_column);
       take_step(sums, operand, step, end);
-      store_step(solved, step, units);
+      factor.store_step(solved);
+      shared_column += blocks_in(row);
     }
   }
 

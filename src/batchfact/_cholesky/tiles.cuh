@@ -47,7 +47,7 @@ struct CholeskyTiles {
     if (!problem.is_last_pass()) {
       raise_release(&problem.pass(problem.this_pass).any_failed, 1);
       raise_release(problem.failed(problem.this_pass, matrix), 1);
-    } else if (int& info = in_global(problem.table->info)[matrix]; info == 0) {
+    } else if (int& info = address_in(problem.table->info)[matrix]; info == 0) {
       info = order;
     }
   }

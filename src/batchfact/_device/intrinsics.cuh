@@ -43,11 +43,67 @@ DEVICE T* dynamic_shared() {
   return reinterpret_cast<T*>(dynamic_bytes);
 }
 
-// Lets the compiler use global loads on a pointer that was itself read from memory.
+// An entry of the table of addresses. No kernel of a sequence writes to it, so the compiler may read
+// it once, and early.
 template <typename T>
-DEVICE T* in_global(T* pointer) {
+DEVICE T* address_in(T* const& entry) {
+  T* pointer;
+  asm("ld.global.nc.u64 %0, [%1];" : "=l"(pointer) : "l"(&entry));
   __builtin_assume(__isGlobal(pointer));
   return pointer;
+}
+
+// Accesses to global memory under a condition. Given an `if`, the compiler makes a branch and works
+// the address out anew inside it, at ten times the instructions.
+#define ASM_IF(condition, text) "{ .reg .pred p; setp.ne.b32 p, " condition ", 0; @p " text "; }"
+
+DEVICE void load_if(bool wanted, float& x, const float* from) {
+  asm volatile(ASM_IF("%1", "ld.global.f32 %0, [%2]") : "+f"(x) : "r"(int(wanted)), "l"(from));
+}
+
+DEVICE void load_if(bool wanted, double& x, const double* from) {
+  asm volatile(ASM_IF("%1", "ld.global.f64 %0, [%2]") : "+d"(x) : "r"(int(wanted)), "l"(from));
+}
+
+DEVICE void load_if(bool wanted, float (&x)[4], const float* from) {
+  asm volatile(ASM_IF("%4", "ld.global.v4.f32 {%0, %1, %2, %3}, [%5]")
+               : "+f"(x[0]), "+f"(x[1]), "+f"(x[2]), "+f"(x[3])
+               : "r"(int(wanted)), "l"(from));
+}
+
+DEVICE void load_if(bool wanted, double (&x)[4], const double* from) {
+#pragma unroll
+  for (int i = 0; i < 4; i += 2) {
+    asm volatile(ASM_IF("%2", "ld.global.v2.f64 {%0, %1}, [%3]")
+                 : "+d"(x[i]), "+d"(x[i + 1])
+                 : "r"(int(wanted)), "l"(from + i));
+  }
+}
+
+DEVICE void store_if(bool wanted, float* to, float x) {
+  asm volatile(ASM_IF("%0", "st.global.f32 [%1], %2")::"r"(int(wanted)), "l"(to), "f"(x));
+}
+
+DEVICE void store_if(bool wanted, double* to, double x) {
+  asm volatile(ASM_IF("%0", "st.global.f64 [%1], %2")::"r"(int(wanted)), "l"(to), "d"(x));
+}
+
+DEVICE void store_if(bool wanted, float* to, const float (&x)[4]) {
+  asm volatile(ASM_IF("%0", "st.global.v4.f32 [%1], {%2, %3, %4, %5}")::"r"(int(wanted)), "l"(to),
+               "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]));
+}
+
+DEVICE void store_if(bool wanted, double* to, const double (&x)[4]) {
+#pragma unroll
+  for (int i = 0; i < 4; i += 2) {
+    asm volatile(ASM_IF("%0", "st.global.v2.f64 [%1], {%2, %3}")::"r"(int(wanted)), "l"(to + i),
+                 "d"(x[i]), "d"(x[i + 1]));
+  }
+}
+
+// Starts to bring a line into L2.
+DEVICE void prefetch_if(bool wanted, const void* address) {
+  asm volatile(ASM_IF("%0", "prefetch.global.L2 [%1]")::"r"(int(wanted)), "l"(address));
 }
 
 // x, in a way that keeps the compiler from working out what depends on it ahead of time, and
@@ -141,6 +197,14 @@ DEVICE void unpack_halves(unsigned packed, float (&pair)[2]) {
 // matrix m, and lane 4 g + t gets pair t of row g of each.
 DEVICE void load_matrices(unsigned (&pairs)[4], const unsigned* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+               : "r"(unsigned(__cvta_generic_to_shared(row)))
+               : "memory");
+}
+
+// The same, but lane 4 g + t gets pair t of column g.
+DEVICE void load_transposed_matrices(unsigned (&pairs)[4], const unsigned* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
                : "r"(unsigned(__cvta_generic_to_shared(row)))
                : "memory");

@@ -55,31 +55,22 @@ struct Team {
 
   template <typename T>
   DEVICE T column_sum(T value) const {
-#pragma unroll
-    for (int step = 1; step < ROWS; step *= 2) value += __shfl_xor_sync(kAllLanes, value, step);
-    return value;
+    return over_lanes<ROWS>(value, [](T x, T y) { return x + y; });
   }
 
   template <typename T>
   DEVICE T column_max(T value) const {
-    return lanes_max<ROWS>(value);
+    return over_lanes<ROWS>(value, [](T x, T y) { return fmax(x, y); });
   }
 
   template <typename T>
   DEVICE T max(T value) const {
-    value = lanes_max<smaller(kSize, kWarpSize)>(value);
-    if constexpr (kSize > kWarpSize) {
-      struct OfEachWarp {
-        T value[kSize / kWarpSize];
-      };
-      auto& shared = static_shared<OfEachWarp>();
-      sync();
-      if (rank % kWarpSize == 0) shared.value[rank / kWarpSize] = value;
-      sync();
-#pragma unroll
-      for (int warp = 0; warp < kSize / kWarpSize; ++warp) value = fmax(value, shared.value[warp]);
-    }
-    return value;
+    return combine(value, [](T x, T y) { return fmax(x, y); });
+  }
+
+  template <typename T>
+  DEVICE T sum(T value) const {
+    return combine(value, [](T x, T y) { return x + y; });
   }
 
   // This team's instance of Storage. A lone thread has nobody to share with, and gets `own`,
@@ -99,11 +90,29 @@ struct Team {
   }
 
  private:
-  template <int LANES, typename T>
-  DEVICE static T lanes_max(T value) {
+  template <int LANES, typename T, class Join>
+  DEVICE static T over_lanes(T value, Join join) {
 #pragma unroll
     for (int step = 1; step < LANES; step *= 2) {
-      value = fmax(value, __shfl_xor_sync(kAllLanes, value, step));
+      value = join(value, __shfl_xor_sync(kAllLanes, value, step));
+    }
+    return value;
+  }
+
+  template <typename T, class Join>
+  DEVICE T combine(T value, Join join) const {
+    value = over_lanes<smaller(kSize, kWarpSize)>(value, join);
+    if constexpr (kSize > kWarpSize) {
+      struct OfEachWarp {
+        T value[kSize / kWarpSize];
+      };
+      auto& shared = static_shared<OfEachWarp>();
+      sync();
+      if (rank % kWarpSize == 0) shared.value[rank / kWarpSize] = value;
+      sync();
+      value = shared.value[0];
+#pragma unroll
+      for (int warp = 1; warp < kSize / kWarpSize; ++warp) value = join(value, shared.value[warp]);
     }
     return value;
   }

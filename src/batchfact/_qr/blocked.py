@@ -54,27 +54,27 @@ def _factor(problem: Problem, layout: Layout) -> Iterator[Step]:
         yield from _update_rest(problem, layout, span, source)
 
 
-def _form_q(problem: Problem, layout: Layout, cols: int) -> Iterator[Step]:
+def _form_q(problem: Problem, layout: Layout, cols: int) -> Update:
     shape, panels = problem.schedule.far, range(problem.panels)
-    return Update(problem, layout, shape, panels, range(cols), Source.IDENTITY, cols).steps()
+    return Update(problem, layout, shape, panels, range(cols), Source.IDENTITY, cols)
 
 
-def apply_q(problem: Problem, layout: Layout) -> Iterator[Step]:
-    """Multiplies the n columns in Q's place by the product of the stored reflectors."""
-    shape, panels = problem.schedule.far, range(problem.panels)
-    yield from gram.triangles(problem, panels)
-    yield from Update(
-        problem, layout, shape, panels, range(problem.n), Source.TARGET, problem.n
-    ).steps()
+def apply_q(problem: Problem, layout: Layout, panels: range, cols: int) -> Iterator[Step]:
+    """Multiplies the columns in Q's place by the product of these panels."""
+    shape = problem.schedule.far
+    return Update(problem, layout, shape, panels, range(cols), Source.TARGET, cols).steps()
 
 
 def steps(job: Job, problem: Problem, layout: Layout, inner: int) -> list[Step]:
     """`inner` is the number of columns of Q and of rows of R."""
     if job == "householder_product":
-        return [*gram.triangles(problem, range(problem.panels)), *_form_q(problem, layout, inner)]
+        far = problem.schedule.far  # whole operands leave registers for half of the largest strip
+        shape = replace(far, width=16) if far.groups > 2 else far
+        product = replace(_form_q(problem, layout, inner), shape=shape, orthogonal=False)
+        return [*gram.triangles(problem, range(problem.panels)), *product.steps()]
     after: list[Step] = []
     if job in ("reduced", "complete"):
-        after += _form_q(problem, layout, inner)
+        after += _form_q(problem, layout, inner).steps()
     if job != "geqrf":
         after.append(extract.r_factor(problem, inner))
     return [*_factor(problem, layout), *(replace(step, joins=True) for step in after)]

@@ -14,8 +14,8 @@ struct ExtractR {
   DEVICE static void copy_piece(const Arguments& args, int64 column, int begin) {
     const QrProblem<T>& problem = args.problem;
     const int j = column % problem.n, end = smaller(begin + PIECE, args.rows);
-    const T* const from = in_global(problem.table->factors) + column * problem.m;
-    T* const to = in_global(problem.table->r) + column * args.rows;
+    const T* const from = address_in(problem.table->factors) + column * problem.m;
+    T* const to = address_in(problem.table->r) + column * args.rows;
     const bool in_place = problem.table->factors == problem.table->r;
 #pragma unroll 4
     for (int i = begin + threadIdx.x % kWarpSize; i < end; i += kWarpSize) {

@@ -17,7 +17,7 @@ struct GramArguments {
 
   DEVICE double* part(int64 item, int index) const {
     const int order = problem.triangle_order();
-    return in_global(problem.table->scratch) + (item * parts + index) * order * order;
+    return address_in(problem.table->scratch) + (item * parts + index) * order * order;
   }
 
   DEVICE double entry(int64 item, int i, int j) const {
@@ -33,13 +33,6 @@ struct GramArguments {
 template <typename T, int WARPS, bool ALIGNED>
 struct PanelGram {
   using Arguments = GramArguments<T>;
-
-  DEVICE static void make_unit_lower(Run<T>& run, int row, int col) {
-#pragma unroll
-    for (int e = 0; e < 4; ++e) {
-      if (row + e <= col) run.at[e] = row + e == col;
-    }
-  }
 
   DEVICE static void accumulate(const Run<T> (&runs)[4][2], double (&gram)[2][4][4]) {
 #pragma unroll
@@ -67,7 +60,9 @@ struct PanelGram {
     for (int top = panel; top < ceil_div(problem.m, kGroupRows); top += parts * WARPS) {
       Strip<T, 1, 4, ALIGNED> a(lane, problem.m, problem.n, top, panel * kPanel, part, parts);
       a.load(problem.factors(args.matrix(item)));
-      if (args.of_reflectors && a.group(0) == panel) a.for_each_run(make_unit_lower);
+      if (args.of_reflectors && a.group(0) == panel) {
+        a.for_each_run([](Run<T>& run, int i, int down, int j) { make_unit_lower(run, i + down, j); });
+      }
       accumulate(a.runs[0], gram);
     }
 

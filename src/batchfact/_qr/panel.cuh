@@ -162,7 +162,7 @@ struct QrPanel {
     wait_for_previous_kernel();
     T* const factors = problem.factors(matrix);
     if (args.from_input) {
-      a.load_strided(in_global(problem.table->input) + args.layout.offset(matrix), args.layout);
+      a.load_strided(address_in(problem.table->input) + args.layout.offset(matrix), args.layout);
     } else {
       a.load(factors);
     }

@@ -65,10 +65,9 @@ def schedule(batch: int, m: int, n: int, dtype: torch.dtype, card: Card) -> Sche
     blocks, entries = card.largest_cluster, batch * m * n
     if dtype == torch.float32:
         panel, near = StripShape(PANEL, 2, 16, 8), _strip(16, 2, 16, dtype, card)
-        # Four groups fill the registers, and the addresses of unaligned columns then spill.
-        far = _strip(32, 4 if m > 256 and m % 4 == 0 else 2, 8, dtype, card)
-        if far.most_rows(blocks) < m <= near.most_rows(blocks):
-            far = near
+        far = _strip(32, 4 if m > 256 else 2, 8, dtype, card)
+        if far.most_rows(blocks) < m:
+            far = near if m <= near.most_rows(blocks) else _strip(32, 2, 8, dtype, card)
     else:
         panel, near = StripShape(PANEL, 2, 8, 8), _strip(16, 2, 8, dtype, card)
         far = near

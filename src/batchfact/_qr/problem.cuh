@@ -24,16 +24,16 @@ struct QrProblem {
   DEVICE int panels() const { return ceil_div(reflectors, kPanel); }
   DEVICE int reflectors_in(int panel) const { return smaller(kPanel, reflectors - panel * kPanel); }
 
-  DEVICE T* factors(int64 matrix) const { return in_global(table->factors) + matrix * m * n; }
+  DEVICE T* factors(int64 matrix) const { return address_in(table->factors) + matrix * m * n; }
 
   DEVICE T* taus(int64 matrix, int panel) const {
-    return in_global(table->taus) + matrix * reflectors + panel * kPanel;
+    return address_in(table->taus) + matrix * reflectors + panel * kPanel;
   }
 
   // Each T is column-major, of the order of the widest panel.
   DEVICE int triangle_order() const { return reflectors_in(0); }
   DEVICE T* triangle(int64 matrix, int panel) const {
     const int order = triangle_order();
-    return in_global(table->triangles) + (matrix * panels() + panel) * order * order;
+    return address_in(table->triangles) + (matrix * panels() + panel) * order * order;
   }
 };

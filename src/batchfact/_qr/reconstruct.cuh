@@ -15,12 +15,12 @@ struct ReconstructArguments {
   int64 verdicts, triangles;  // where they start in the scratch
 
   DEVICE double& accepted(int64 matrix) const {
-    return in_global(gram.problem.table->scratch)[verdicts + matrix];
+    return address_in(gram.problem.table->scratch)[verdicts + matrix];
   }
 
   DEVICE double* u(int64 matrix) const {
     const int order = gram.problem.triangle_order();
-    return in_global(gram.problem.table->scratch) + triangles + matrix * order * order;
+    return address_in(gram.problem.table->scratch) + triangles + matrix * order * order;
   }
 };
 

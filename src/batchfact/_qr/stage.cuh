@@ -1,6 +1,7 @@
 // A warp's own rows of a panel's reflectors, on their way from global memory to the tensor cores.
 #pragma once
 
+#include "_blas/operand.cuh"
 #include "_qr/strip.cuh"
 
 template <typename T>
@@ -17,39 +18,61 @@ struct StoredPanel {
   DEVICE bool reaches(int group) const { return group >= index && group * kGroupRows < rows; }
 };
 
-// One group of 32 rows of the 32 reflectors, in shared memory.
-template <typename T, bool ALIGNED>
+// One group of 32 rows of the 32 reflectors, in shared memory. Each lane fetches the runs that it
+// needs, and then replaces them with operands, from which the warp also gets the transposes.
+template <class Operand, bool ALIGNED>
 struct StagedGroup {
-  Run<T> runs[kPanel][kGroupRows / 4];
+  using T = typename Operand::Scalar;
 
-  // Rows 4 run to 4 run + 3 of reflector 8 eighth + j. The swizzle spreads both products' reads
-  // over all banks.
-  DEVICE Run<T>& at(unsigned eighth, unsigned j, unsigned run) {
-    return runs[8 * eighth + j][run ^ (j % 2 * 4 + j / 2)];
-  }
+  union {
+    Run<T> runs[4][2][kWarpSize];  // as in a strip
+    Stored<Operand> blocks[2][2];  // by half of the reflectors, and half of the rows
+  };
 
-  // Starts copying reflectors 16 half to 16 half + 15. What lies outside the panel becomes zero.
-  DEVICE void fetch(const Lane& lane, const StoredPanel<T>& panel, int group, int half) {
-    constexpr int kEntries = ALIGNED ? 16 / sizeof(T) : 1;  // that a lane copies at once
-    constexpr int kColumns = kEntries;                      // that the warp covers at once
-    const unsigned entry = afresh(lane.index) * kEntries;
-    const unsigned row = entry % kGroupRows, col = entry / kGroupRows;
-    const int columns_left = group * kGroupRows + row < panel.rows ? panel.count - col : 0;
-    const T* from = panel.columns + int64(16 * half + col) * panel.rows + group * kGroupRows + row;
-#pragma unroll 4
-    for (unsigned first = 16 * half; first < 16 * half + 16; first += kColumns) {
-      T* const to = &at(first / 8, first % 8 + col, row / 4).at[row % 4];
-      copy_async<kEntries * sizeof(T)>(to, from, int(first) < columns_left);
-      from += int64(kColumns) * panel.rows;
+  // What lies outside the panel becomes zero.
+  DEVICE void fetch(const Lane& lane, const StoredPanel<T>& panel, int group) {
+    constexpr int kEntries = ALIGNED ? 16 / sizeof(T) : 1;  // that are copied at once
+    const int row = group * kGroupRows + 4 * lane.t;
+    const T* from = panel.columns + int64(lane.g) * panel.rows + row;
+#pragma unroll(ALIGNED ? 4 : 1)
+    for (int c = 0; c < 4; ++c, from += int64(8) * panel.rows) {
+      const int left = lane.g + 8 * c < panel.count ? panel.rows - row : 0;
+#pragma unroll
+      for (int i = 0; i < 8; i += kEntries) {
+        const int down = i / 4 * 16 + i % 4;
+        copy_async<kEntries * sizeof(T)>(&runs[c][i / 4][lane.index].at[i % 4], from + down,
+                                         down < left);
+      }
     }
   }
 
-  // The panel's own rows hold R over the reflectors.
-  DEVICE void make_unit_lower(const Lane& lane) {
-#pragma unroll 8
-    for (int j = 0; j < kPanel; ++j) {
-      if (lane.index <= j) at(j / 8, j % 8, lane.index / 4).at[lane.index % 4] = lane.index == j;
+  DEVICE static void prefetch(const Lane& lane, const StoredPanel<T>& panel, int group) {
+#pragma unroll
+    for (int down = 0; down < kGroupRows; down += 128 / sizeof(T)) {
+      const int row = group * kGroupRows + down;
+      prefetch_if(group >= panel.index && row < panel.rows && lane.index < panel.count,
+                  panel.columns + int64(lane.index) * panel.rows + row);
+    }
+  }
+
+  // The panel's `top` group holds R over the reflectors.
+  DEVICE void make_operands(const Lane& lane, bool top, Operand (&v)[2][2]) {
+    Run<T> own[4][2];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) own[i / 2][i % 2] = runs[i / 2][i % 2][lane.index];
+    if (top) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        if (i / 4 == i % 2) make_unit_lower(own[i / 2][i % 2], 4 * lane.t, lane.g + i / 2 % 2 * 8);
+        if (i / 4 > i % 2) own[i / 2][i % 2] = {};
+      }
     }
     __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const Block<T> block = block_of(own[i / 2 * 2][i % 2], own[i / 2 * 2 + 1][i % 2]);
+      v[i / 2][i % 2] = Operand::of(block.times(kUnitHeight<Operand>));
+      blocks[i / 2][i % 2].store(lane, v[i / 2][i % 2]);
+    }
   }
 };

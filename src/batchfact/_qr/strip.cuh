@@ -10,19 +10,28 @@
 
 constexpr int kGroupRows = 32;
 
-// Rows from `rows` on are zero. ALIGNED says that `rows` and the column's address are whole runs.
+// These move the entries of a run that are among the next `left` of its column, and the others are
+// zero. ALIGNED says that `left` and the address are whole runs.
 template <bool ALIGNED, typename T>
-DEVICE Run<T> load_run(const T* column, int row, int rows) {
+DEVICE Run<T> load_run(const T* from, int left) {
   Run<T> run = {};
   if constexpr (ALIGNED) {
-    if (row < rows) run = *reinterpret_cast<const Run<T>*>(column + row);
+    load_if(left > 0, run.at, from);
   } else {
 #pragma unroll
-    for (int e = 0; e < 4; ++e) {
-      if (row + e < rows) run.at[e] = column[row + e];
-    }
+    for (int e = 0; e < 4; ++e) load_if(left > e, run.at[e], from + e);
   }
   return run;
+}
+
+template <bool ALIGNED, typename T>
+DEVICE void store_run(T* to, int left, const Run<T>& run) {
+  if constexpr (ALIGNED) {
+    store_if(left > 0, to, run.at);
+  } else {
+#pragma unroll
+    for (int e = 0; e < 4; ++e) store_if(left > e, to + e, run.at[e]);
+  }
 }
 
 template <typename T, int GROUPS, int COLS, bool ALIGNED>
@@ -42,59 +51,65 @@ struct Strip {
 
   DEVICE int group(int slot) const { return first_group + slot * group_step; }
 
-  // Calls visit(run, its first row, its column).
+  // Calls visit(run, the first row of the lane's runs in its group, how far down from that it is,
+  // its column).
   template <class Visit>
   DEVICE void for_each_run(Visit visit) {
     const int row = 4 * afresh(t), col = afresh(first_col);
 #pragma unroll
-    for (int slot = 0; slot < GROUPS; ++slot) {
-#pragma unroll
-      for (int c = 0; c < COLS; ++c) {
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          visit(runs[slot][c][half], group(slot) * kGroupRows + 16 * half + row, col + 8 * c);
-        }
-      }
+    for (int i = 0; i < 2 * GROUPS * COLS; ++i) {
+      const int slot = i / 2 / COLS, c = i / 2 % COLS, half = i % 2;
+      visit(runs[slot][c][half], group(slot) * kGroupRows + row, 16 * half, col + 8 * c);
     }
   }
 
   // Columns past the matrix repeat its last one, and are never stored.
   DEVICE void load(const T* matrix) {
-    for_each_run([&](Run<T>& run, int i, int j) {
-      run = load_run<ALIGNED>(matrix + int64(smaller(j, cols - 1)) * rows, i, rows);
+    for_each_run([&](Run<T>& run, int i, int down, int j) {
+      const T* const column = matrix + int64(smaller(j, cols - 1)) * rows;
+      run = load_run<ALIGNED>(column + i + down, rows - i - down);
     });
   }
 
   DEVICE void load_strided(const T* matrix, const Layout& layout) {
     const int64 row_bytes = layout.row_stride * sizeof(T);
-    for_each_run([&](Run<T>& run, int i, int j) {
-      const T* const first =
-          advanced(matrix + smaller(j, cols - 1) * layout.col_stride, i * row_bytes);
+    const T* columns[COLS];
 #pragma unroll
-      for (int e = 0; e < 4; ++e) {
-        run.at[e] = (ALIGNED ? i : i + e) < rows ? *advanced(first, e * row_bytes) : T(0);
+    for (int c = 0; c < COLS; ++c) {
+      columns[c] = matrix + smaller(first_col + 8 * c, cols - 1) * layout.col_stride;
+    }
+#pragma unroll
+    for (int i = 0; i < 8 * GROUPS; ++i) {
+      const int slot = i / 8, half = i / 4 % 2, e = i % 4;
+      const int first = group(slot) * kGroupRows + 4 * t, down = 16 * half + e;
+      const int64 offset = first * row_bytes + down * row_bytes;
+#pragma unroll
+      for (int c = 0; c < COLS; ++c) {
+        T& entry = runs[slot][c][half].at[e] = 0;
+        load_if((ALIGNED ? 16 * half : down) < rows - first, entry, advanced(columns[c], offset));
       }
-    });
+    }
   }
 
   DEVICE void set_to_identity() {
-    for_each_run([&](Run<T>& run, int i, int j) {
+    for_each_run([&](Run<T>& run, int i, int down, int j) {
 #pragma unroll
-      for (int e = 0; e < 4; ++e) run.at[e] = i + e == j;
+      for (int e = 0; e < 4; ++e) run.at[e] = j - i == down + e;
     });
   }
 
   DEVICE void store(T* matrix) {
-    for_each_run([&](Run<T>& run, int i, int j) {
-      T* const first = matrix + int64(j) * rows + i;
-      if constexpr (ALIGNED) {
-        if (j < cols && i < rows) *reinterpret_cast<Run<T>*>(first) = run;
-      } else {
-#pragma unroll
-        for (int e = 0; e < 4; ++e) {
-          if (j < cols && i + e < rows) first[e] = run.at[e];
-        }
-      }
+    for_each_run([&](Run<T>& run, int i, int down, int j) {
+      store_run<ALIGNED>(matrix + int64(j) * rows + i + down, (j < cols ? rows - i : 0) - down, run);
     });
   }
 };
+
+// Turns a run of a panel's stored column `col`, from row `row`, into that of its reflector.
+template <typename T>
+DEVICE void make_unit_lower(Run<T>& run, int row, int col) {
+#pragma unroll
+  for (int e = 0; e < 4; ++e) {
+    if (e <= col - row) run.at[e] = e == col - row;
+  }
+}

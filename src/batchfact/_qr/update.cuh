@@ -2,22 +2,23 @@
 // stays in the registers of a block or a cluster from the first panel to the last; each warp
 // fetches its rows of the next panel as it finishes with those of this one. For each panel:
 //   W = V'C     each warp over its own rows, then summed over the warps
-//   Y = -T'W    (or -T W when Q is formed), by four warps
+//   Y = -T'W    (or -T W when Q is formed), by two warps a tile
 //   C += V Y    each warp over its own rows
 // All three are computed transposed, so that C and each result feed the next product as they lie.
 //
 // A strip too tall for that takes one panel in three launches: kProject, SumParts and kSubtract.
 #pragma once
 
-#include "_device/product.cuh"
 #include "_qr/stage.cuh"
 
 // `update.py` has the same.
 enum class UpdateSource : int64 { kTarget, kInput, kIdentity };
 enum class UpdatePass : int64 { kWhole, kProject, kSubtract };
 
-template <typename T, int TILES, int GROUPS, bool ALIGNED>
+template <class Operand, int TILES, int GROUPS, bool ALIGNED>
 struct QrUpdate {
+  using T = typename Operand::Scalar;
+
   struct Arguments {
     QrProblem<T> problem;
     int64 first_panel, end_panel;
@@ -30,11 +31,11 @@ struct QrUpdate {
   };
 
   static constexpr int kWidth = 16 * TILES;
+  static constexpr T kUnit = kUnitHeight<Operand>;
   using Columns = Strip<T, GROUPS, 2 * TILES, ALIGNED>;
-  using Left = LeftOperand<T>;
-  using Right = RightOperand<T>;
+  using Staged = StagedGroup<Operand, ALIGNED>;
 
-  // W' or Y' as accumulators: for each tile of 16 columns of C and of 8 reflectors, and each lane.
+  // W' as accumulators: for each tile of 16 columns of C and of 8 reflectors, and each lane.
   static constexpr int kRuns = TILES * 4 * kWarpSize;
   struct Small {
     Run<T> runs[kRuns];
@@ -45,185 +46,203 @@ struct QrUpdate {
   };
 
   struct Shared {
-    Small of_block[2];  // peers may still be reading the previous panel's
-    Small w, y;
+    Small of_block[2];  // peers may still be reading the previous sum's
+    Small w;
+    Stored<Operand> y[TILES][2];
   };
 
   struct OfWarp {
-    StagedGroup<T, ALIGNED> v[GROUPS];
+    Staged v[GROUPS];
     Small w;
   };
 
-  // An accumulator as a left operand, whose inner index t stands for 2 t and t + 4 for 2 t + 1.
-  DEVICE static void set_left(Left& operand, const Run<T>& accumulator) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) operand.set(i, accumulator.at[i % 2 * 2 + i / 2]);
+  const Arguments& args;
+  const Lane& lane;
+  Columns& c;
+  Shared& shared = static_shared<Shared>();
+  OfWarp& own = dynamic_shared<OfWarp>()[lane.warp];
+
+  // Each slot is a batch of copies, so that `project` can wait slot by slot.
+  DEVICE void fetch(const StoredPanel<T>& panel, int slot) const {
+    if (panel.reaches(c.group(slot))) own.v[slot].fetch(lane, panel, c.group(slot));
+    end_batch_of_copies();
   }
 
-  // Each slot's second half ends a batch of copies, so that `project` can wait slot by slot.
-  DEVICE static void fetch(const Lane& lane, const Columns& c, const StoredPanel<T>& panel,
-                           OfWarp& own, int slot, int half) {
-    if (panel.reaches(c.group(slot))) own.v[slot].fetch(lane, panel, c.group(slot), half);
-    if (half == 1) end_batch_of_copies();
+  DEVICE Block<T> block(int slot, int tile, int half) const {
+    return block_of(c.runs[slot][2 * tile][half], c.runs[slot][2 * tile + 1][half]);
   }
 
-  DEVICE static void project(const Lane& lane, const Columns& c, const StoredPanel<T>& panel,
-                             OfWarp& own, bool only_waits) {
-    Run<T> w[TILES][4] = {};
+  DEVICE void project(const StoredPanel<T>& panel) const {
+    Block<T> w[TILES][2] = {};
 #pragma unroll
     for (int slot = 0; slot < GROUPS; ++slot) {
       if (!panel.reaches(c.group(slot))) continue;
       wait_for_copies(GROUPS - 1 - slot);
-      __syncwarp();
-      if (c.group(slot) == panel.index) own.v[slot].make_unit_lower(lane);
-      if (only_waits) continue;
+      Operand v[2][2];
+      own.v[slot].make_operands(lane, c.group(slot) == panel.index, v);
+      if (pass() == UpdatePass::kSubtract) continue;
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        Left left[TILES][2];
-#pragma unroll
-        for (int i = 0; i < 8 * TILES; ++i) {
-          const int col = i / 4, e = i % 4;
-          left[col / 2][e / 2].set(e % 2 * 2 + col % 2, c.runs[slot][col][half].at[e]);
-        }
-#pragma unroll
-        for (int eighth = 0; eighth < 4; ++eighth) {
-          const Run<T> v = own.v[slot].at(eighth, lane.g, 4 * half + lane.t);
-          Right right[2];
-#pragma unroll
-          for (int e = 0; e < 4; ++e) right[e / 2].set(e % 2, v.at[e]);
-#pragma unroll
-          for (int tile = 0; tile < TILES; ++tile) {
-            add_products(w[tile][eighth].at, left[tile], right);
-          }
-        }
+      for (int tile = 0; tile < TILES; ++tile) {
+        const Operand left[2] = {Operand::of(block(slot, tile, 0)),
+                                 Operand::of(block(slot, tile, 1))};
+        add_block_products(w[tile][0], left, v[0], 1 / kUnit);
+        add_block_products(w[tile][1], left, v[1], 1 / kUnit);
       }
     }
 #pragma unroll
-    for (int i = 0; i < 4 * TILES; ++i) own.w.at(i / 4, i % 4, lane) = w[i / 4][i % 4];
+    for (int i = 0; i < 4 * TILES; ++i) {
+      const T(&sums)[4] = w[i / 4][i / 2 % 2].at[i % 2];
+      own.w.at(i / 4, i % 4, lane) = {{sums[0], sums[1], sums[2], sums[3]}};
+    }
   }
 
-  // total = term(0) + term(1) + ..., by the whole block.
+  // total = term(0) + term(1) + ..., over the first `runs`, by the whole block.
   template <class Term>
-  DEVICE static void add_up(Small& total, int terms, Term term) {
+  DEVICE static void add_up(Small& total, int runs, int terms, Term term) {
 #pragma unroll 1
-    for (int i = threadIdx.x; i < kRuns; i += blockDim.x) {
+    for (int i = threadIdx.x; i < runs; i += blockDim.x) {
       Run<T> sum = {};
-#pragma unroll 4
-      for (int k = 0; k < terms; ++k) {
-        const Run<T> run = term(k).runs[i];
+#pragma unroll 1
+      for (int first = 0; first < terms; first += 4) {
+        Run<T> four[4];
 #pragma unroll
-        for (int e = 0; e < 4; ++e) sum.at[e] += run.at[e];
+        for (int k = 0; k < 4; ++k) four[k] = term(smaller(first + k, terms - 1)).runs[i];
+#pragma unroll
+        for (int k = 0; k < 16; ++k) {
+          if (first + k / 4 < terms) sum.at[k % 4] += four[k / 4].at[k % 4];
+        }
       }
       total.runs[i] = sum;
     }
   }
 
-  // The lane's entries of T, or of T', in the columns of its warp.
-  DEVICE static void load_triangle(const Lane& lane, const T* triangle, int order, bool transposed,
-                                   T (&entries)[8]) {
-#pragma unroll
-    for (int e = 0; e < 8; ++e) {
-      const int i = e / 2 * 8 + 2 * lane.t + e % 2, j = 8 * lane.warp + lane.g;
-      entries[e] =
-          i < order && j < order ? triangle[transposed ? i * order + j : j * order + i] : 0;
-    }
-  }
-
-  DEVICE static void weigh(const Lane& lane, Small& w, const T (&triangle)[8], Small& y) {
-#pragma unroll
-    for (int tile = 0; tile < TILES; ++tile) {
-      Run<T> sum = {};
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        Left left[2];
-        Right right[2];
-#pragma unroll
-        for (int k = 0; k < 2; ++k) set_left(left[k], w.at(tile, 2 * half + k, lane));
-#pragma unroll
-        for (int e = 0; e < 4; ++e) right[e / 2].set(e % 2, -triangle[4 * half + e]);
-        add_products(sum.at, left, right);
-      }
-      y.at(tile, lane.warp, lane) = sum;
-    }
-  }
-
-  // The strip's group `slot` takes 16 reflectors, of which v has the lane's four.
-  DEVICE static void add_half(Columns& c, int slot, const Left (&y)[TILES][2],
-                              const Run<T> (&v)[4]) {
-#pragma unroll
-    for (int e = 0; e < 4; ++e) {
-      Right right[2];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) right[i / 2].set(i % 2, v[i].at[e]);
-#pragma unroll
-      for (int tile = 0; tile < TILES; ++tile) {
-        T sum[4];
-#pragma unroll
-        for (int i = 0; i < 4; ++i) sum[i] = c.runs[slot][2 * tile + i / 2][i % 2].at[e];
-        add_products(sum, y[tile], right);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) c.runs[slot][2 * tile + i / 2][i % 2].at[e] = sum[i];
-      }
-    }
-  }
-
-  DEVICE static void subtract(const Lane& lane, Columns& c, const StoredPanel<T>& panel,
-                              const StoredPanel<T>& next, Small& y, OfWarp& own) {
-    // Product e makes entry e of both runs, so lane 4 g + t supplies this run of V.
-    const int run = lane.g / 2 + lane.g % 2 * 4;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      Left left[TILES][2];
-#pragma unroll
-      for (int i = 0; i < 2 * TILES; ++i) {
-        set_left(left[i / 2][i % 2], y.at(i / 2, 2 * half + i % 2, lane));
-      }
-#pragma unroll
-      for (int slot = 0; slot < GROUPS; ++slot) {
-        if (panel.reaches(c.group(slot))) {
-          Run<T> v[4];
-#pragma unroll
-          for (int i = 0; i < 4; ++i)
-            v[i] = own.v[slot].at(2 * half + i / 2, 2 * lane.t + i % 2, run);
-          add_half(c, slot, left, v);
-          __syncwarp();
-        }
-        fetch(lane, c, next, own, slot, half);
-      }
-    }
-  }
-
-  DEVICE static void apply(const Arguments& args, const Lane& lane, Columns& c, const T* triangle,
-                           const StoredPanel<T>& panel, const StoredPanel<T>& next) {
-    Shared& shared = static_shared<Shared>();
-    OfWarp* const of_warp = dynamic_shared<OfWarp>();
-    const auto from_warp = [&](int warp) -> const Small& { return of_warp[warp].w; };
-    const auto of_part = [&](int block) -> Small& {
-      return reinterpret_cast<Small*>(in_global(args.problem.table->scratch))[block];
+  // Leaves the sum of all the strip's warps' `w` in that of each block. `round` counts these sums.
+  DEVICE void add_up_warps(int runs, int round) const {
+    const auto in_scratch = [&](int block) -> Small& {
+      return reinterpret_cast<Small*>(address_in(args.problem.table->scratch))[block];
     };
-
-    project(lane, c, panel, of_warp[lane.warp], args.pass == UpdatePass::kSubtract);
-    T weights[8];
-    load_triangle(lane, triangle, args.problem.triangle_order(), args.forms_q, weights);
+    const auto of_warp = [](int warp) -> const Small& { return dynamic_shared<OfWarp>()[warp].w; };
     __syncthreads();
-    if (args.pass == UpdatePass::kProject) {
-      return add_up(of_part(blockIdx.x), lane.warps, from_warp);
-    } else if (args.pass == UpdatePass::kSubtract) {
+    if (pass() == UpdatePass::kProject) {
+      add_up(in_scratch(blockIdx.x), runs, lane.warps, of_warp);
+    } else if (pass() == UpdatePass::kSubtract) {
       const int first_part = blockIdx.x - blockIdx.x % unsigned(args.parts);
-      add_up(shared.w, 1, [&](int) -> const Small& { return of_part(first_part); });
-    } else if (args.parts == 1) {
-      add_up(shared.w, lane.warps, from_warp);
+      add_up(shared.w, runs, 1, [&](int) -> const Small& { return in_scratch(first_part); });
     } else {
-      Small& of_block = shared.of_block[panel.index % 2];
-      add_up(of_block, lane.warps, from_warp);
-      cluster_sync();
-      add_up(shared.w, args.parts,
-             [&](int peer) -> const Small& { return in_peer(of_block, peer); });
+      Small& of_block = args.parts > 1 ? shared.of_block[round % 2] : shared.w;
+      add_up(of_block, runs, lane.warps, of_warp);
+      if (args.parts > 1) {
+        cluster_sync();
+        add_up(shared.w, runs, args.parts,
+               [&](int peer) -> const Small& { return in_peer(of_block, peer); });
+      }
     }
     __syncthreads();
-    if (lane.warp < 4) weigh(lane, shared.w, weights, shared.y);
+  }
+
+  // No block of a strip that is too tall sees whole columns, so those cannot be scaled.
+  DEVICE UpdatePass pass() const { return Operand::kNeedsScaling ? UpdatePass::kWhole : args.pass; }
+
+  // The lane's entries of T, or of T', in the 16 columns that its warp weighs.
+  DEVICE void load_triangle(const T* triangle, Block<T> (&blocks)[2]) const {
+    const int order = args.problem.triangle_order(), reach = lane.warp < 2 * TILES ? order : 0;
+    const int i = 2 * lane.t, j = 16 * (lane.warp % 2) + lane.g;
+    const int down = args.forms_q ? order : 1, across = args.forms_q ? 1 : order;
+    const T* const corner = triangle + (i * down + j * across);
+#pragma unroll
+    for (int e = 0; e < 16; ++e) {
+      const int below = e / 4 * 8 + e % 2, right = e / 2 % 2 * 8;
+      T& entry = blocks[e / 8].entry(e % 8) = 0;
+      load_if(i + below < reach && j + right < reach, entry,
+              corner + (below * down + right * across));
+    }
+  }
+
+  DEVICE void weigh(const Block<T> (&triangle)[2]) const {
+    const int tile = lane.warp / 2;
+    Operand left[2], right[2];
+#pragma unroll
+    for (int k = 0; k < 2; ++k) {
+      Block<T> w;
+#pragma unroll
+      for (int e = 0; e < 8; ++e) w.entry(e) = shared.w.at(tile, 2 * k + e / 4, lane).at[e % 4];
+      left[k] = Operand::of(w);
+      right[k] = Operand::of(triangle[k].times(kUnit));
+    }
+    Block<T> y = {};
+    add_block_products(y, left, right, -1 / kUnit);
+    shared.y[tile][lane.warp % 2].store(lane, Operand::of(y));
+  }
+
+  DEVICE void subtract(const StoredPanel<T>& panel, const StoredPanel<T>& next) const {
+    Operand y[TILES][2];
+#pragma unroll
+    for (int i = 0; i < 2 * TILES; ++i) y[i / 2][i % 2] = shared.y[i / 2][i % 2].load(lane, Side::kLeft);
+#pragma unroll
+    for (int slot = 0; slot < GROUPS; ++slot) {
+      if (panel.reaches(c.group(slot))) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          const auto& blocks = own.v[slot].blocks;
+          const Operand v[2] = {blocks[0][half].load(lane, Side::kRightTransposed),
+                                blocks[1][half].load(lane, Side::kRightTransposed)};
+#pragma unroll
+          for (int tile = 0; tile < TILES; ++tile) {
+            Block<T> sum = block(slot, tile, half);
+            add_block_products(sum, y[tile], v, 1 / kUnit);
+            c.runs[slot][2 * tile][half] = run_of(sum, 0);
+            c.runs[slot][2 * tile + 1][half] = run_of(sum, 1);
+          }
+        }
+        __syncwarp();
+      }
+      fetch(next, slot);
+    }
+  }
+
+  DEVICE void apply(int turn, int64 matrix, const StoredPanel<T>& panel,
+                    const StoredPanel<T>& next) const {
+#pragma unroll
+    for (int slot = 0; slot < GROUPS; ++slot) Staged::prefetch(lane, next, c.group(slot));
+    project(panel);
+    Block<T> triangle[2];
+    load_triangle(args.problem.triangle(matrix, panel.index), triangle);
+    add_up_warps(kRuns, turn + 1);
+    if (pass() == UpdatePass::kProject) return;
+    if (lane.warp < 2 * TILES) weigh(triangle);
     __syncthreads();
-    subtract(lane, c, panel, next, shared.y, of_warp[lane.warp]);
+    subtract(panel, next);
+  }
+
+  // For each of the lane's columns, the power of two that brings its 1-norm near `kUnit`.
+  // Reflections keep the 2-norm, which is no larger, so no operand can then overflow.
+  DEVICE Run<T> find_units() const {
+    Run<T> units = {{1 / kUnit, 1 / kUnit, 1 / kUnit, 1 / kUnit}};
+    if (args.forms_q) return units;
+    const Team<4, 1, kWarpSize> quad;
+#pragma unroll
+    for (int col = 0; col < 2 * TILES; ++col) {
+      T sum = 0;
+#pragma unroll
+      for (int i = 0; i < 8 * GROUPS; ++i) sum += fabs(c.runs[i / 8][col][i / 4 % 2].at[i % 4]);
+      units.at[col] = quad.column_sum(sum);
+    }
+    own.w.at(0, 0, lane) = units;
+    add_up_warps(kWarpSize, 0);
+#pragma unroll
+    for (int col = 0; col < 2 * TILES; ++col) {
+      units.at[col] = binade(fmin(shared.w.at(0, 0, lane).at[col], Limits<T>::kLargest) * (2 / kUnit));
+    }
+    return units;
+  }
+
+  template <class Factor>
+  DEVICE void scale(Factor factor) const {
+#pragma unroll
+    for (int i = 0; i < 16 * GROUPS * TILES; ++i) {
+      const int col = i / 8 % (2 * TILES);
+      c.runs[i / (16 * TILES)][col][i / 4 % 2].at[i % 4] *= factor(col);
+    }
   }
 
   DEVICE static void run(const Arguments& args) {
@@ -234,9 +253,8 @@ struct QrUpdate {
     const int64 matrix = item / strips;
     // Later strips of Q take more panels, so they start first.
     const int left = args.first_col + (strips - 1 - item % strips) * kWidth;
-
     Columns c(lane, problem.m, args.target_cols, args.first_panel, left, blockIdx.x % parts, parts);
-    wait_for_previous_kernel();
+    const QrUpdate update{args, lane, c};
 
     // Q takes its panels last one first, and those right of a strip of the identity leave it as it
     // is.
@@ -248,30 +266,35 @@ struct QrUpdate {
       if (turn >= turns) panel.rows = 0;
       return panel;
     };
-#pragma unroll
-    for (int i = 0; i < 2 * GROUPS; ++i) {
-      fetch(lane, c, panel_of(0), dynamic_shared<OfWarp>()[lane.warp], i / 2, i % 2);
-    }
-
-    T* const targets = in_global(args.forms_q ? problem.table->q : problem.table->factors);
+    T* const targets = address_in(args.forms_q ? problem.table->q : problem.table->factors);
     T* const target = targets + matrix * problem.m * args.target_cols;
+    const T* const input = address_in(problem.table->input);
+
+    wait_for_previous_kernel();
     if (args.source == UpdateSource::kTarget) {
       c.load(target);
     } else if (args.source == UpdateSource::kInput) {
-      c.load_strided(in_global(problem.table->input) + args.layout.offset(matrix), args.layout);
+      c.load_strided(input + args.layout.offset(matrix), args.layout);
     } else {
       c.set_to_identity();
     }
+#pragma unroll
+    for (int slot = 0; slot < GROUPS; ++slot) update.fetch(panel_of(0), slot);
 
+    Run<T> units;
+    if constexpr (Operand::kNeedsScaling) {
+      units = update.find_units();
+      update.scale([&](int col) { return inverse_binade(units.at[col]); });
+    }
 #pragma unroll 1
     for (int turn = 0; turn < turns; ++turn) {
-      const StoredPanel<T> panel = panel_of(turn);
-      apply(args, lane, c, problem.triangle(matrix, panel.index), panel, panel_of(turn + 1));
+      update.apply(turn, matrix, panel_of(turn), panel_of(turn + 1));
     }
     let_next_kernel_start();
-    if (args.pass != UpdatePass::kProject) c.store(target);
+    if constexpr (Operand::kNeedsScaling) update.scale([&](int col) { return units.at[col]; });
+    if (update.pass() != UpdatePass::kProject) c.store(target);
     // A block's shared memory must outlast its peers' reads.
-    if (args.pass == UpdatePass::kWhole && parts > 1 && turns > 0) cluster_meet();
+    if (update.pass() == UpdatePass::kWhole && parts > 1 && turns > 0) cluster_meet();
   }
 };
 
@@ -286,7 +309,7 @@ struct SumParts {
   DEVICE static void run(const Arguments& args) {
     wait_for_previous_kernel();
     const int64 index = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-    T* const first = reinterpret_cast<T*>(in_global(args.problem.table->scratch)) +
+    T* const first = reinterpret_cast<T*>(address_in(args.problem.table->scratch)) +
                      index / args.entries * args.entries * args.parts + index % args.entries;
     double sum = 0;
 #pragma unroll 16

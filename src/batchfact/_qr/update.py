@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from batchfact._blas import operand
 from batchfact._qr.problem import GROUP_ROWS, PANEL, Problem, StripShape
 from batchfact._runtime.kernel import Kernel
 from batchfact._runtime.layout import Layout, ceil_div
@@ -50,6 +51,7 @@ class Update:
     columns: range
     source: Source
     q_cols: int | None = None
+    orthogonal: bool = True  # a caller may give any numbers for reflectors
 
     @property
     def _small_bytes(self) -> int:
@@ -76,11 +78,14 @@ class Update:
 
     def _step(self, kind: _Pass, items: range) -> Step:
         problem, shape, (parts, warps) = self.problem, self.shape, self._spread
+        in_cluster = kind == _Pass.WHOLE and bool(self.panels)
+        # Scaling into fp16's range takes whole columns, and reflectors that keep their norms.
+        forms = operand.AT_FULL_PRECISION if in_cluster and self.orthogonal else operand.WHOLE
         options = f"{shape.width // 16}, {shape.groups}, {problem.aligned}"
         kernel = Kernel(
             "batchfact_qr_update",
             "_qr/update.cuh",
-            f"QrUpdate<{problem.c_type}, {options}>",
+            f"QrUpdate<{forms[problem.dtype].c_type}, {options}>",
             32 * shape.most_warps,
             shared_bytes(shape, problem.dtype)[1],
         )
@@ -94,7 +99,7 @@ class Update:
             len(items) * parts,
             32 * warps,
             arguments + self.layout.pack(),
-            cluster=parts if kind == _Pass.WHOLE and self.panels else 1,
+            cluster=parts if in_cluster else 1,
             shared_bytes=warps * kernel.dynamic_shared_bytes // shape.most_warps,
         )
 

@@ -58,9 +58,7 @@ class Program:
         can_start_early: bool,
     ) -> None:
         self._steps, self._functions, self._fill_table = steps, functions, fill_table
-        self._index = index
-        # Cooperative launches need the whole card, so nothing overlaps them.
-        self._can_start_early = can_start_early and not any(step.cooperative for step in steps)
+        self._index, self._can_start_early = index, can_start_early
         self._has_run = False
 
     def _launch(self, step: Step, table: int, stream: Any, starts_early: bool) -> None:
@@ -74,7 +72,8 @@ class Program:
             attributes.append(attribute := api.CUlaunchAttribute())
             attribute.id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
             attribute.value.cooperative = 1
-        if starts_early and self._can_start_early:
+        # A cooperative launch may need the whole card. The first must find the table filled.
+        elif starts_early and self._can_start_early and step is not self._steps[0]:
             attributes.append(attribute := api.CUlaunchAttribute())
             names = api.CUlaunchAttributeID
             attribute.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION

@@ -11,11 +11,16 @@ from batchfact._runtime.layout import round_up
 _ALIGNMENT = 256
 
 
+def offsets(sizes: Sequence[int]) -> list[int]:
+    """Where each buffer begins, and then where the last ends."""
+    return [*itertools.accumulate((round_up(size, _ALIGNMENT) for size in sizes), initial=0)]
+
+
 def allocator(
     sizes: Sequence[int], device: torch.device
 ) -> Callable[[], tuple[torch.Tensor, list[int]]]:
     """Gives the memory, which the caller holds until it has launched, and each buffer's address."""
-    *starts, end = itertools.accumulate((round_up(size, _ALIGNMENT) for size in sizes), initial=0)
+    *starts, end = offsets(sizes)
     new_memory = call.array((max(1, end // 8),), torch.float64, device)
 
     def allocate() -> tuple[torch.Tensor, list[int]]:

@@ -55,9 +55,24 @@ T* dynamic_shared() {
 }
 
 template <typename T>
-T* in_global(T* pointer) {
-  return pointer;
+T* address_in(T* const& entry) {
+  return entry;
 }
+
+template <typename Value, typename T>
+void load_if(bool wanted, Value& x, const T* from) {
+  if (wanted && uintptr_t(from) % std::min<size_t>(sizeof(x), 16)) __builtin_trap();
+  if (wanted) memcpy(&x, from, sizeof(x));
+}
+
+template <typename Value, typename T>
+void store_if(bool wanted, T* to, const Value& x) {
+  static_assert(std::is_same_v<std::remove_extent_t<Value>, T>);
+  if (wanted && uintptr_t(to) % std::min<size_t>(sizeof(x), 16)) __builtin_trap();
+  if (wanted) memcpy(to, &x, sizeof(x));
+}
+
+inline void prefetch_if(bool, const void*) {}
 
 inline int afresh(int x) { return x; }
 
@@ -163,6 +178,14 @@ inline void load_matrices(unsigned (&pairs)[4], const unsigned* row) {
   const auto of_lane = emulator::offer(std::array{row[0], row[1], row[2], row[3]});
   const int lane = threadIdx.x % emulator::kLanes;
   for (int m = 0; m < 4; ++m) pairs[m] = of_lane(8 * m + lane / 4)[lane % 4];
+}
+
+inline void load_transposed_matrices(unsigned (&pairs)[4], const unsigned* row) {
+  if (uintptr_t(row) % 16) __builtin_trap();
+  const auto of_lane = emulator::offer(std::array{row[0], row[1], row[2], row[3]});
+  const int g = threadIdx.x % emulator::kLanes / 4, t = threadIdx.x % 4;
+  const auto entry = [&](int row) { return of_lane(row)[g / 2] >> g % 2 * 16 & 0xffff; };
+  for (int m = 0; m < 4; ++m) pairs[m] = entry(8 * m + 2 * t) | entry(8 * m + 2 * t + 1) << 16;
 }
 
 inline unsigned pack_halves(const float (&pair)[2]) {

@@ -18,7 +18,7 @@ def _halves(n: int) -> list[int]:
 
 def basis_bytes(problem: Problem) -> int:
     """Of the last level's basis. The one before is half of that, and fits in the output."""
-    entries = problem.padded * _halves(problem.n)[-1]
+    entries = problem.blocks * operand.BLOCK * _halves(problem.n)[-1]
     return problem.vectors * problem.batch * entries * problem.dtype.itemsize
 
 
@@ -28,8 +28,7 @@ def _level(problem: Problem, half: int) -> bytes:
 
 
 def _leaves(problem: Problem) -> Step:
-    form = operand.AT_FULL_PRECISION[problem.dtype]
-    c_type = f"Leaves<{form.c_type}, {str(problem.vectors).lower()}>"
+    c_type = f"Leaves<{problem.form.c_type}, {str(problem.vectors).lower()}>"
     shared = problem.vectors * tridiagonal.eigenvector_bytes(LEAF_ORDER, problem.dtype)
     blocks = problem.batch * ceil_div(problem.n, LEAF_ORDER)
     leaves = kernel("leaves", c_type, LEAF_ORDER, shared)
@@ -45,15 +44,14 @@ def _merge(problem: Problem, half: int) -> Iterator[Step]:
     yield step(f"SortPoles<{problem.c_type}>", _MERGE_THREADS)
     yield step(f"FindRoots<{problem.c_type}>", _MERGE_THREADS // 4)
     if problem.vectors or 2 * half < problem.n:
-        form = operand.AT_FULL_PRECISION[problem.dtype]
         yield step(f"MatchWeights<{problem.c_type}>", _MERGE_THREADS // 4)
-        yield step(f"FormCoefficients<{form.c_type}>", _MERGE_THREADS // 2)
+        yield step(f"FormCoefficients<{problem.form.c_type}>", _MERGE_THREADS // 2)
 
 
 def _multiply(problem: Problem, half: int) -> Step:
     tile = min(half, operand.LARGEST_TILE[problem.dtype])
-    form, shared = operand.AT_FULL_PRECISION[problem.dtype], operand.product_shared_bytes(tile)
-    product = kernel("product", f"MergeVectors<{form.c_type}, {tile}>", tile, shared)
+    shared = operand.product_shared_bytes(tile)
+    product = kernel("product", f"MergeVectors<{problem.form.c_type}, {tile}>", tile, shared)
     blocks = problem.batch * ceil_div(problem.n, tile) * ceil_div(min(2 * half, problem.n), tile)
     return Step(product, blocks, tile, _level(problem, half), shared_bytes=shared)
 

@@ -34,7 +34,7 @@ struct Merges {
   static_assert(kRowBytes == 112, "as in problem.py");
 
   DEVICE Merges(const LargeProblem<T>& problem, int64 matrix)
-      : pairs(reinterpret_cast<Eigenpair*>(in_global(problem.table->merges) +
+      : pairs(reinterpret_cast<Eigenpair*>(address_in(problem.table->merges) +
                                            matrix * problem.n * kRowBytes)),
         roots(reinterpret_cast<typename Solver::Root*>(pairs + problem.n)),
         sources(reinterpret_cast<typename Solver::Source*>(roots + problem.n)),
@@ -53,9 +53,9 @@ struct Level {
   // each column of blocks within a group.
   template <class Operand>
   DEVICE Stored<Operand>* basis(int64 matrix, int size, bool in_output) const {
-    void* const memory = in_output ? (void*)problem.table->qr.q : problem.table->bases;
-    return in_global(static_cast<Stored<Operand>*>(memory)) +
-           matrix * problem.blocks() * (size / kBlock);
+    const auto& table = *problem.table;
+    void* const memory = in_output ? (void*)address_in(table.qr.q) : address_in(table.bases);
+    return static_cast<Stored<Operand>*>(memory) + matrix * problem.blocks() * (size / kBlock);
   }
 
   // As right operands: the blocks of all the new eigenpairs, for each block of a group's old ones.

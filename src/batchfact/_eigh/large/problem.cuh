@@ -5,40 +5,77 @@
 #include "_eigh/problem.cuh"
 #include "_qr/problem.cuh"
 
+// A block in global memory, as the lanes hold it.
+template <typename T>
+struct LaidBlock {
+  Run<T> halves[2][kWarpSize];
+
+  DEVICE Block<T> load(const Lane& lane) const {
+    const Run<T> first = halves[0][lane.index], second = halves[1][lane.index];
+    Block<T> block;
+#pragma unroll
+    for (int e = 0; e < 8; ++e) block.entry(e) = (e < 4 ? first : second).at[e % 4];
+    return block;
+  }
+
+  DEVICE void store(const Lane& lane, const Block<T>& block) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const T(&x)[4] = block.at[half];
+      halves[half][lane.index] = {{x[0], x[1], x[2], x[3]}};
+    }
+  }
+
+  DEVICE T entry(int i, int j) const {
+    return halves[j / 8][i % 8 * 4 + j % 8 / 2].at[i / 8 * 2 + j % 2];
+  }
+};
+
 template <typename T>
 struct LargeProblem {
+  // `pipeline.py` says which of these share their memory.
   struct Table {
-    // QR's kernels do the back-transformation. Its `factors` are the reflectors, with the head of
-    // each on the diagonal, and its `q` the eigenvectors. Both are null for eigvalsh.
+    // QR's kernels factor the panels, and apply them to the eigenvectors, which are their `q`.
     typename QrProblem<T>::Table qr;
     T* eigenvalues;
     int* info;
-    T* squares;  // the matrix while it is reduced, and then the coefficients of each merge
     T* lines;
+    char* squares;  // the matrix, and then the coefficients of each merge
+    char* flanks;
+    char* partials;
+    char* mail;
     char* merges;
     char* bases;
-    char* mail;
   };
 
   const Table* table;
   int64 count, n;
 
   DEVICE int blocks() const { return ceil_div(n, kBlock); }
-  DEVICE int padded() const { return blocks() * kBlock; }
+  DEVICE int panels() const { return ceil_div(n, kPanel); }
 
-  // Both triangles, column-major, of the padded order. The padding is zero.
-  DEVICE T* square(int64 matrix) const {
-    return in_global(table->squares) + matrix * padded() * padded();
+  // Both triangles, row of blocks by row of blocks, padded with zeros to whole panels.
+  DEVICE LaidBlock<T>* square(int64 matrix, int row = 0) const {
+    const int side = 2 * panels();
+    return reinterpret_cast<LaidBlock<T>*>(address_in(table->squares)) +
+           (matrix * side + row) * side;
   }
 
-  DEVICE T* diagonal(int64 matrix) const { return in_global(table->lines) + matrix * (5 * n + 1); }
+  // Column-major, with n rows. Panel p, from the second on, has its corner on the diagonal, so
+  // that the panels are those of a QR factorization. The chase's reflectors go above the diagonal.
+  DEVICE T* reflectors(int64 matrix, int column) const {
+    return address_in(table->qr.factors) + (matrix * panels() * kPanel + column) * n;
+  }
+
+  DEVICE T* diagonal(int64 matrix) const { return address_in(table->lines) + matrix * 2 * (n + 1); }
   // Entry k joins rows k and k + 1.
   DEVICE T* coupling(int64 matrix) const { return diagonal(matrix) + n; }
-  // The three vectors that one stage of the reduction leaves for the next.
-  DEVICE T* carried(int64 matrix) const { return diagonal(matrix) + 2 * n; }
   // What the matrix was divided by; NaN if it is not finite.
-  DEVICE T& unit(int64 matrix) const { return diagonal(matrix)[5 * n]; }
+  DEVICE T& unit(int64 matrix) const { return diagonal(matrix)[2 * n]; }
+  // What it was then multiplied by, for as long as it is in the square.
+  DEVICE T& height(int64 matrix) const { return diagonal(matrix)[2 * n + 1]; }
 
-  DEVICE T* eigenvalues(int64 matrix) const { return in_global(table->eigenvalues) + matrix * n; }
-  DEVICE int& info(int64 matrix) const { return in_global(table->info)[matrix]; }
+  DEVICE T* eigenvalues(int64 matrix) const { return address_in(table->eigenvalues) + matrix * n; }
+  DEVICE T* eigenvectors(int64 matrix) const { return address_in(table->qr.q) + matrix * n * n; }
+  DEVICE int& info(int64 matrix) const { return address_in(table->info)[matrix]; }
 };

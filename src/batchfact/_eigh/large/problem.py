@@ -4,23 +4,24 @@ from dataclasses import dataclass
 
 import torch
 
-from batchfact._blas.operand import BLOCK
+from batchfact._blas import operand
+from batchfact._blas.operand import BLOCK, Operand
+from batchfact._qr.problem import PANEL
+from batchfact._qr.problem import Problem as QrProblem
 from batchfact._runtime.card import Card
 from batchfact._runtime.kernel import C_TYPES, Kernel
-from batchfact._runtime.layout import Layout, round_up
+from batchfact._runtime.layout import Layout, ceil_div
 from batchfact._runtime.program import integers
 
 MERGE_BYTES_A_ROW = 112
 
 
 @dataclass(frozen=True)
-class Stage:
-    """A part of the reduction; see `reduce.cuh`."""
-
-    heads: range
-    parts: int  # the blocks that share a matrix
-    groups: int  # the matrices that are worked on side by side
-    threads: int
+class Schedule:
+    pass_blocks: int  # that a pass over the trailing matrices is cut into, if it can be
+    chase_warps: int  # of a block
+    window_columns: int
+    window_warps: int
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Problem:
     dtype: torch.dtype
     vectors: bool
     card: Card
-    stages: tuple[Stage, ...]
+    schedule: Schedule
+    qr: QrProblem  # of the panels
 
     @property
     def batch(self) -> int:
@@ -40,17 +42,27 @@ class Problem:
         return self.layout.rows
 
     @property
-    def padded(self) -> int:
-        return round_up(self.n, BLOCK)
+    def blocks(self) -> int:
+        return ceil_div(self.n, BLOCK)
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.n, PANEL)
 
     @property
     def c_type(self) -> str:
         return C_TYPES[self.dtype]
 
+    @property
+    def form(self) -> Operand:
+        return operand.AT_FULL_PRECISION[self.dtype]
+
     def pack(self, *rest: int) -> bytes:
         return integers(self.batch, self.n, *rest)
 
 
-def kernel(header: str, c_type: str, threads: int, shared_bytes: int = 0) -> Kernel:
-    name = "batchfact_eigh_" + c_type.partition("<")[0]
-    return Kernel(name, f"_eigh/large/{header}.cuh", c_type, threads, shared_bytes)
+def kernel(
+    header: str, c_type: str, threads: int, shared_bytes: int = 0, resident_blocks: int = 1
+) -> Kernel:
+    name, path = "batchfact_eigh_" + c_type.partition("<")[0], f"_eigh/large/{header}.cuh"
+    return Kernel(name, path, c_type, threads, shared_bytes, resident_blocks)

@@ -57,7 +57,7 @@ struct MergeVectors {
     const int n = problem.n;
     const T scale =
         problem.info(matrix) == kSolved ? 1 / (kOperandHeight * kOperandHeight) : not_a_number<T>();
-    T* const vectors = in_global(problem.table->qr.q) + matrix * n * n;
+    T* const vectors = problem.eigenvectors(matrix);
     for_each(lane, sums, rows, cols, [&](Block<T>& block, int row, int col) {
 #pragma unroll
       for (int e = 0; e < 8; ++e) {

@@ -1,6 +1,7 @@
 // The two ends of large eigh. Measure and Scale copy the named triangle to both triangles of the
-// square, divided by a power of two near its largest entry; a block takes 32 of its rows. A matrix
-// with NaN or Inf becomes zero, which every later stage finishes at once. Unscale undoes this.
+// square; a block takes 32 of its rows. The copy is divided by a power of two near its largest entry,
+// and multiplied by another that brings its norm just under `kHeight`: no operand of the reduction
+// exceeds four times that. A matrix with NaN or Inf becomes zero. Unscale undoes this.
 #pragma once
 
 #include "_eigh/large/merges.cuh"
@@ -14,34 +15,71 @@ struct ScaleArguments {
   Layout layout;     // of the transpose, when the upper triangle is the named one
 };
 
+// The largest magnitude of some entries, and the sum of their squares in units of its binade.
+template <typename T>
+struct Size {
+  T largest = 0, squares = 0;
+
+  DEVICE void raise_to(T bound) {
+    const T old_unit = binade(largest);
+    largest = fmax(largest, bound);
+    const T ratio = old_unit * inverse_binade(binade(largest));
+    squares *= ratio * ratio;
+  }
+
+  DEVICE void add(const Block<T>& block) {
+    T bound = 0;
+#pragma unroll
+    for (int e = 0; e < 8; ++e) bound = fmax(bound, magnitude(block.entry(e)));
+    raise_to(bound);
+    const Block<T> scaled = block.times(inverse_binade(binade(largest)));
+#pragma unroll
+    for (int e = 0; e < 8; ++e) squares = fma(scaled.entry(e), scaled.entry(e), squares);
+  }
+
+  DEVICE void add(Size other) {
+    raise_to(other.largest);
+    other.raise_to(largest);
+    squares += other.squares;
+  }
+
+  DEVICE void sum_over_block() {
+    const Team<kWarpSize, kScaleWarps, kWarpSize * kScaleWarps> team;
+    raise_to(team.max(largest));
+    squares = team.sum(squares);
+  }
+};
+
 template <typename T>
 struct InputStrip {
-  using Everyone = Team<kWarpSize, kScaleWarps, kWarpSize * kScaleWarps>;
-
   const ScaleArguments<T>& args;
-  const Everyone team;
-  const int n = args.problem.n, strips = ceil_div(n, kWarpSize);
+  const Lane lane;
+  const int n = args.problem.n, strips = args.problem.panels();
   // The long strips start first.
-  const int index = strips - 1 - blockIdx.x % strips, top = index * kWarpSize;
+  const int index = strips - 1 - blockIdx.x % strips;
   const int64 matrix = blockIdx.x / strips;
+  const T* const input = address_in(args.problem.table->qr.input) + args.layout.offset(matrix);
 
-  // Each strip's largest magnitude waits in the output.
-  DEVICE T* maxima() const { return args.problem.eigenvalues(matrix); }
+  // Each strip's size waits in the output.
+  DEVICE Size<T>* sizes() const { return reinterpret_cast<Size<T>*>(args.problem.eigenvalues(matrix)); }
 
-  // Calls visit(i, j, entry) over the square whose corner is (top, left), with zero for what lies
-  // outside the triangle. Lanes go along the shorter stride.
-  template <class Visit>
-  DEVICE void read(int left, Visit visit) const {
-    const Layout& layout = args.layout;
-    const T* const input = in_global(args.problem.table->qr.input) + layout.offset(matrix);
-    const bool down = layout.row_stride < layout.col_stride;
+  DEVICE Block<T> read(int row, int col) const {
+    Block<T> block = {};
 #pragma unroll
-    for (int c = 0; c < kWarpSize / kScaleWarps; ++c) {
-      const int i = down ? team.row : team.col_of(c), j = down ? team.col_of(c) : team.row;
-      const bool named = top + i < n && left + j <= top + i;
-      const T* const entry = input + (top + i) * layout.row_stride + (left + j) * layout.col_stride;
-      visit(i, j, named ? __ldg(entry) : T(0));
+    for (int e = 0; e < 8; ++e) {
+      const int i = row * kBlock + block.row(lane, e), j = col * kBlock + block.col(lane, e);
+      const int64 offset = larger(i, j) * args.layout.row_stride + smaller(i, j) * args.layout.col_stride;
+      load_if(larger(i, j) < n, block.entry(e), input + offset);
     }
+    return block;
+  }
+
+  // Calls visit(row, col) for the warp's blocks of the lower triangle.
+  template <class Visit>
+  DEVICE void for_each(Visit visit) const {
+    const int row = 2 * index + lane.warp % 2;
+#pragma unroll 2
+    for (int col = lane.warp / 2; col <= row; col += kScaleWarps / 2) visit(row, col);
   }
 };
 
@@ -52,16 +90,13 @@ struct Measure {
   DEVICE static void run(const Arguments& args) {
     const InputStrip<T> strip{args};
     wait_for_previous_kernel();
-    T largest = 0;
-#pragma unroll 2
-    for (int left = 0; left <= strip.top; left += kWarpSize) {
-      strip.read(left, [&](int, int, T entry) { largest = fmax(largest, magnitude(entry)); });
-    }
-    largest = strip.team.max(largest);
-    if (threadIdx.x == 0) strip.maxima()[strip.index] = largest;
+    Size<T> size;
+    strip.for_each([&](int row, int col) { size.add(strip.read(row, col)); });
+    size.sum_over_block();
+    if (threadIdx.x == 0) strip.sizes()[strip.index] = size;
 
     // The memory may hold the letters of an earlier call, with the very same tags.
-    int64* const mail = reinterpret_cast<int64*>(in_global(args.problem.table->mail));
+    int64* const mail = reinterpret_cast<int64*>(address_in(args.problem.table->mail));
     const int64 threads = int64(gridDim.x) * blockDim.x;
     for (int64 i = int64(blockIdx.x) * blockDim.x + threadIdx.x; i < args.mail_words;
          i += threads) {
@@ -73,45 +108,33 @@ struct Measure {
 template <typename T>
 struct Scale {
   using Arguments = ScaleArguments<T>;
+  static constexpr T kHeight = kOperandHeight / 2;
 
   DEVICE static void run(const Arguments& args) {
     const LargeProblem<T>& problem = args.problem;
     const InputStrip<T> strip{args};
-    const auto& team = strip.team;
     wait_for_previous_kernel();
 
-    T largest = 0;
-    for (int i = threadIdx.x; i < strip.strips; i += blockDim.x) {
-      largest = fmax(largest, strip.maxima()[i]);
-    }
-    largest = team.max(largest);
-    const bool finite = largest <= Limits<T>::kLargest;
-    const T unit = binade(largest), scale = inverse_binade(unit);
+    Size<T> size;
+    for (int i = threadIdx.x; i < strip.strips; i += blockDim.x) size.add(strip.sizes()[i]);
+    size.sum_over_block();
+    const bool finite = size.largest <= Limits<T>::kLargest;
+    const T unit = binade(size.largest), norm = root(2 * fmax(finite ? size.squares : T(0), T(1)));
+    const T height = kHeight / 2 * inverse_binade(binade(norm));
     if (strip.index == 0 && threadIdx.x == 0) {
       problem.unit(strip.matrix) = finite ? unit : not_a_number<T>();
+      problem.height(strip.matrix) = height;
       problem.info(strip.matrix) = finite ? kSolved : kNotFinite;
     }
 
-    auto& staged = static_shared<T[kWarpSize][kWarpSize + 1]>();
-    T* const square = problem.square(strip.matrix);
-    const int padded = problem.padded(), top = strip.top;
-#pragma unroll 1
-    for (int left = 0; left <= top; left += kWarpSize) {
-      strip.read(left,
-                 [&](int i, int j, T entry) { staged[i][j] = finite ? entry * scale : T(0); });
-      __syncthreads();
-#pragma unroll
-      for (int c = 0; c < kWarpSize / kScaleWarps; ++c) {
-        const int i = team.row, j = team.col_of(c);
-        if (top + i < padded && left + j <= top + i) {
-          square[int64(left + j) * padded + top + i] = staged[i][j];
-        }
-        if (top + j < padded && left + i < top + j) {
-          square[int64(top + j) * padded + left + i] = staged[j][i];
-        }
-      }
-      __syncthreads();
-    }
+    const auto scaled = [&](const Block<T>& block) {
+      return finite ? block.times(inverse_binade(unit)).times(height) : Block<T>{};
+    };
+    strip.for_each([&](int row, int col) {
+      const Block<T> lower = strip.read(row, col), upper = strip.read(col, row);
+      problem.square(strip.matrix, row)[col].store(strip.lane, scaled(lower));
+      problem.square(strip.matrix, col)[row].store(strip.lane, scaled(upper));
+    });
   }
 };
 

@@ -1,0 +1,57 @@
+"""Launches `band.cuh`, with QR's kernels for the panels."""
+
+from collections.abc import Iterator
+
+import torch
+
+from batchfact._eigh.large.problem import Problem, kernel
+from batchfact._qr import panel, tall
+from batchfact._runtime.layout import ceil_div
+from batchfact._runtime.program import Step
+
+_WARPS = 8
+_BLOCKS_IN_A_FLANK, _BLOCKS_IN_A_PARTIAL = 10, 4
+
+
+def _rows(problem: Problem, index: int) -> int:
+    """Of blocks, in the trailing matrix."""
+    return 2 * (problem.panels - index)
+
+
+def _tall(problem: Problem, index: int) -> int:
+    """A taller share of a pass reads the panels less often, and a flatter one makes more blocks."""
+    rows, wanted = _rows(problem, index), problem.schedule.pass_blocks
+    return next((x for x in (8, 4, 2) if x <= rows and problem.batch * rows >= x * wanted), 1)
+
+
+def _shares(problem: Problem, index: int) -> int:
+    return problem.batch * ceil_div(_rows(problem, index), _tall(problem, index))
+
+
+def workspace_bytes(problem: Problem) -> list[int]:
+    """For the flanks and the partial sums."""
+    flanks = problem.batch * _rows(problem, 0) * _BLOCKS_IN_A_FLANK
+    shares = max(_shares(problem, index) for index in range(1, problem.panels))
+    return [blocks * problem.form.block_bytes for blocks in (flanks, shares * _BLOCKS_IN_A_PARTIAL)]
+
+
+def _step(problem: Problem, name: str, index: int, blocks: int | None = None) -> Step:
+    resident = 2 if problem.dtype == torch.float32 else 1
+    return Step(
+        kernel("band", f"{name}<{problem.form.c_type}>", 32 * _WARPS, resident_blocks=resident),
+        blocks or problem.batch * ceil_div(_rows(problem, index), _WARPS),
+        32 * _WARPS,
+        problem.pack(index, _tall(problem, index)),
+    )
+
+
+def steps(problem: Problem) -> Iterator[Step]:
+    yield _step(problem, "CutPanel", 0)
+    for index in range(1, problem.panels):
+        if panel.fits(problem.qr, index):
+            yield panel.factor(problem.qr, index, problem.layout, from_input=False)
+        else:
+            yield from tall.factor(problem.qr, index)
+        yield _step(problem, "PackPanel", index)
+        yield _step(problem, "MultiplyTrailing", index, _shares(problem, index))
+        yield _step(problem, "CutPanel", index)
