@@ -5,7 +5,7 @@ import torch
 from emulator import Emulator
 
 import batchfact
-from batchfact._runtime import gpu, route
+from batchfact._runtime import gpu
 
 torch.set_num_threads(1)
 
@@ -13,11 +13,6 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def _poison_gpu_memory(monkeypatch):
     monkeypatch.setattr(gpu, "POISONS", True)
-
-
-@pytest.fixture(autouse=True)
-def _use_unproven_routes(monkeypatch):
-    monkeypatch.setattr(route, "USES_UNPROVEN", True)
 
 
 @pytest.fixture

@@ -81,6 +81,12 @@ def test_householder_product(count, schedule, dtype, device):
     assert torch.equal(batchfact.householder_product(H.contiguous(), tau), Q)
 
 
+def test_householder_product_takes_numbers_that_are_no_reflectors(schedule, device):
+    H, tau = 30 * sample("qr", 1, 3, m=168, device=device), torch.full((1, 3), 7.0, device=device)
+    expected = torch.linalg.householder_product(H.double(), tau.double())
+    assert_near(batchfact.householder_product(H, tau), expected, eps=30)
+
+
 def test_extreme_columns_side_by_side(schedule, dtype, device):
     limits = torch.finfo(dtype)
     scales = torch.tensor([1e-18, 1e18, limits.max / 2**10, 0, limits.tiny * 8], dtype=dtype)

@@ -1,14 +1,13 @@
 """The planned kernels compile for a GPU, keep their tiles in registers, and fit the card."""
 
 import re
-from unittest import mock
 
 import pytest
 import torch
 from checks import ON_GPU
 
 from batchfact import _inventory
-from batchfact._runtime import compiler, route
+from batchfact._runtime import compiler
 from batchfact._runtime.card import KNOWN_CARDS
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="on a GPU, the other tests compile and run them")
@@ -42,8 +41,7 @@ UNALIGNED = [("qr", 1023, 999), ("eigvalsh", 201, 201)]
 
 def planned(name, sizes, dtypes):
     card = KNOWN_CARDS[name]
-    with mock.patch.object(route, "USES_UNPROVEN", True):
-        each = [_inventory.kernels(*size, dtype, card) for size in sizes for dtype in dtypes]
+    each = [_inventory.kernels(*size, dtype, card) for size in sizes for dtype in dtypes]
     kernels = dict.fromkeys(kernel for kernels in each for kernel in kernels)
     return [pytest.param(name, kernel, id=f"{name}-{kernel.c_type}") for kernel in kernels]
 

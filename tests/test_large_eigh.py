@@ -17,29 +17,32 @@ from emulator import H100
 
 import batchfact
 from batchfact._eigh import on_chip, plan
-from batchfact._eigh.large import pipeline, reduce, scale
-from batchfact._qr import plan as qr_plan
+from batchfact._eigh.large import pipeline
+from batchfact._eigh.large.problem import Schedule
 from batchfact._qr.problem import StripShape
-from batchfact._runtime import call, workspace
+from batchfact._runtime import call, chunks, workspace
 from batchfact._runtime.layout import Layout, dense_strides
 from batchfact.bench import _contracts, _families
 
 SMALL_CARD = replace(H100, capability=(8, 6), multiprocessors=28, shared_bytes=99 << 10)
 
 
-@pytest.fixture(params=["planned", "cramped"])
+@pytest.fixture(params=["planned", "clusters", "cramped"])
 def _resources(request, monkeypatch):
-    """Cramped: three small blocks hold a part of one matrix, and QR's strips are too tall."""
-    if request.param == "cramped":
-        stages, schedule, strip = plan.stages, qr_plan.schedule, StripShape(16, 1, 4, 4)
-        monkeypatch.setattr(
-            plan, "stages", lambda *x: stages(*x[:3], replace(x[3], multiprocessors=3))
-        )
-        monkeypatch.setattr(plan, "LARGEST_FOR_ONE_PART", 20)
-        monkeypatch.setattr(reduce, "MOST_THREADS", 64)
-        monkeypatch.setattr(reduce, "room", lambda *_: 14)
-        tall = {"far": strip, "most_blocks": 1}
-        monkeypatch.setattr(qr_plan, "schedule", lambda *x: replace(schedule(*x), **tall))
+    """Several blocks share the chase. Cramped: with no clusters, and QR's strips are too tall."""
+    problem, strip = plan.problem, StripShape(16, 1, 4, 4)
+
+    def changed(layout, dtype, vectors, card):
+        if request.param == "cramped":
+            card = replace(card, capability=(8, 6), multiprocessors=3)
+        found = problem(layout, dtype, vectors, card)
+        if request.param == "clusters":
+            return replace(found, schedule=Schedule(2, 2, 3))
+        tall = replace(found.qr.schedule, panel=StripShape(32, 1, 4, 4), far=strip)
+        return replace(found, schedule=Schedule(2, 1, 2), qr=replace(found.qr, schedule=tall))
+
+    if request.param != "planned":
+        monkeypatch.setattr(plan, "problem", changed)
     batchfact.clear_caches()
     yield
     batchfact.clear_caches()
@@ -75,20 +78,20 @@ def test_groups_of_every_shape(n, dtype, device):
 
 @pytest.mark.usefixtures("_resources")
 def test_reduction_alone_is_lapacks(device):
-    A, n = sample("eigh", 2, 141, torch.float64, device), 141
+    """The first column of Q fixes the tridiagonal matrix, but for the signs of its couplings."""
+    A, n = sample("eigh", 2, 165, torch.float64, device), 165
     A /= A.abs().amax((1, 2), keepdim=True)
     problem = planned(A.shape, A.dtype, call.backend(device).card)
-    steps = [*scale.scale(problem, reduce.mail_bytes(problem)), *reduce.steps(problem)]
+    steps = pipeline.reduction(problem)
     memory, buffers = workspace.allocator(pipeline.workspace_bytes(problem, steps), device)()
     solution = on_chip.result_allocator(A.shape, A.dtype, device, True)()
-    call.backend(device).runner(steps)(pipeline.addresses(A, solution, buffers))
+    offsets = pipeline.arena(problem)[1]
+    call.backend(device).runner(steps)(pipeline.addresses(A, solution, buffers, offsets))
 
-    reflectors, taus, _, _, lines = (memory[(x - buffers[0]) // 8 :].cpu() for x in buffers[:5])
-    packed, diagonal, coupling, tau, _ = scipy.linalg.lapack.dsytrd(A[1].cpu(), lower=True)
-    ours = reflectors[n * n : 2 * n * n].view(n, n).T.tril(-1)[1:, 1:]
-    assert_near(lines[5 * n + 1 :][: 2 * n - 1], [*diagonal, *coupling], eps=10**5)
-    assert_near(taus[n : 2 * n], [0, *tau], eps=10**5)
-    assert_near(ours, torch.from_numpy(packed)[1:, :-1].tril(-1), eps=10**5)
+    lines = memory[(buffers[3] - buffers[0]) // 8 :][2 * (n + 1) :].cpu()
+    _, diagonal, coupling, _, _ = scipy.linalg.lapack.dsytrd(A[1].cpu(), lower=True)
+    assert_near(lines[:n], diagonal, eps=10**5)
+    assert_near(lines[n : 2 * n - 1].abs(), abs(coupling), eps=10**5)
 
 
 @pytest.mark.parametrize("tear", [0, 1e-30, 1e-7, -1])
@@ -116,7 +119,7 @@ def test_equal_entries_at_the_ends_of_the_range(dtype, device):
 
 @pytest.mark.usefixtures("_resources")
 def test_triangles_strides_and_neighbours_change_nothing(dtype, device):
-    A = sample("eigh", 2, 150, dtype, device)
+    A = sample("eigh", 2, 165, dtype, device)
     w, V = batchfact.eigh(A)
     assert_contract("eigh", A, (w, V))
     spoiled = (A + torch.full_like(A, math.nan).tril(-1)).mT.contiguous().mT
@@ -129,7 +132,7 @@ def test_triangles_strides_and_neighbours_change_nothing(dtype, device):
 @pytest.mark.skipif(ON_GPU, reason="only the emulator can choose the order")
 @pytest.mark.usefixtures("_resources")
 def test_the_order_of_blocks_and_threads_changes_nothing(emulator):
-    A = sample("eigh", 2, 150)
+    A = sample("eigh", 2, 165)
     forward = batchfact.eigh(A)
     emulator.reversed = True
     assert_same(batchfact.eigh(A), forward)
@@ -137,14 +140,25 @@ def test_the_order_of_blocks_and_threads_changes_nothing(emulator):
 
 @pytest.mark.parametrize("card", [H100, SMALL_CARD], ids=["H100", "small"])
 def test_plans_fit_the_card_and_four_times_the_input(card, dtype):
-    largest = 8192 if card == H100 or dtype == torch.float32 else 4096
-    for n in [*range(97, 180), 256, 257, 513, 1025, 3000, largest]:
-        if plan.plan(n, dtype, True, card).kernel:
+    for n in [*range(97, 180), 256, 257, 513, 1025, 3000, plan.LARGEST_ORDER]:
+        if plan.plan(n, dtype, True, card).name != "stages":
             continue
         for batch in (1, 7, 10**6 // n):
-            problem = planned((batch, n, n), dtype, card)
+            excess = pipeline.excess_bytes(planned((batch, n, n), dtype, card))
+            chunk = min(batch, chunks.MOST_EXCESS_BYTES // excess) if excess > 0 else batch
+            problem = planned((chunk, n, n), dtype, card)
             for step in (steps := pipeline.steps(problem)):
                 assert step.shared_bytes <= step.kernel.dynamic_shared_bytes <= card.shared_bytes
                 assert not step.cooperative or step.blocks <= card.multiprocessors
-            most = 4 * batch * n * n * dtype.itemsize + 2**26 * (batch < 8)
+            most = 4 * chunk * n * n * dtype.itemsize + 2**26
             assert sum(pipeline.workspace_bytes(problem, steps)) <= most, (batch, n)
+
+
+def test_a_batch_whose_workspace_would_be_too_large_goes_in_chunks(device, monkeypatch):
+    A, sizes, prepare = sample("eigh", 2, 129, device=device), [], pipeline.prepare
+    monkeypatch.setattr(pipeline, "prepare", lambda *x: sizes.append(x[0].batch) or prepare(*x))
+    monkeypatch.setattr(chunks, "MOST_EXCESS_BYTES", 1000)
+    batchfact.clear_caches()
+    assert_contract("eigh", A, batchfact.eigh(A))
+    assert set(sizes) == {1}
+    batchfact.clear_caches()

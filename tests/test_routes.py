@@ -36,11 +36,8 @@ def test_explain_says_why_a_call_goes_to_torch(make, words, device):
 @pytest.mark.parametrize(
     ("call", "name"), [("cholesky", "tiles"), ("qr", "blocked"), ("eigh", "stages")]
 )
-def test_unproven_routes_are_taken_only_when_they_are_on(call, name, device, monkeypatch):
-    A = torch.empty(129, 129, device=device)
-    assert batchfact.explain(call, A).route == name
-    monkeypatch.setattr("batchfact._runtime.route.USES_UNPROVEN", False)
-    assert batchfact.explain(call, A).route == "torch"
+def test_a_matrix_past_one_block_takes_a_sequence_of_launches(call, name, device):
+    assert batchfact.explain(call, torch.empty(129, 129, device=device)).route == name
 
 
 def test_explain_refuses_an_unknown_call():
@@ -52,8 +49,10 @@ def test_routes_respect_the_card(emulator):
     A = torch.empty(128, 128, dtype=torch.float64)
     emulator.card = KNOWN_CARDS["sm_86"]
     assert batchfact.explain("eigh", A).route == "stages"
-    assert "shared memory" in batchfact.explain("eigh", A[:1, :1].expand(5000, 5000)).reason
+    assert "8192" in batchfact.explain("eigh", A[:1, :1].expand(8193, 8193)).reason
     assert batchfact.explain("eigh", A.float()).route == "block"
+    emulator.card = Card("small", (8, 6), 16, 99 << 10, 4 << 30)
+    assert "4096" in batchfact.explain("eigh", A[:1, :1].expand(5000, 5000)).reason
     emulator.card = Card("old", (7, 5), 40, 64 << 10, 16 << 30)
     assert "sm_75" in batchfact.explain("cholesky", A).reason
 

@@ -5,7 +5,6 @@ import math
 import torch
 
 import batchfact
-from batchfact._runtime import route
 
 ORDERS = (1, 3, 6, 8, 11, 16, 23, 32, 47, 64, 77, 96, 100, 128)
 RECTANGLES = ((5, 3), (3, 5), (40, 9), (9, 40), (100, 70), (500, 30))
@@ -48,6 +47,5 @@ def launch_all(dtype: torch.dtype) -> None:
 
 
 if __name__ == "__main__":
-    route.USES_UNPROVEN = True
     launch_all(torch.float32)
     launch_all(torch.float64)

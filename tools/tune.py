@@ -16,10 +16,11 @@ import torch
 import batchfact
 from batchfact._cholesky import plan as cholesky_plan
 from batchfact._eigh import plan as eigh_plan
+from batchfact._eigh.large.problem import MOST_WARPS
 from batchfact._qr import plan as qr_plan
 from batchfact._qr import update
 from batchfact._qr.problem import StripShape
-from batchfact._runtime import gpu, route
+from batchfact._runtime import gpu
 from batchfact._runtime.card import Card
 from batchfact.bench import _contenders, _contracts, _families, _timing
 from batchfact.bench._suites import Case, parse_shape
@@ -68,12 +69,11 @@ def of_qr(case: Case, card: Card) -> Iterator[Change]:
 
 
 def of_eigh(case: Case, card: Card) -> Iterator[Change]:
-    for name, values in (
-        ("STAGE_RATIO", (0.7, 0.8, 0.93)),
-        ("LARGEST_FOR_ONE_PART", (96, 160)),
-        ("FEWEST_BYTES_A_PART", (8 << 10, 64 << 10, 200 << 10)),
-    ):
-        yield from ((f"{name} = {x}", mock.patch.object(eigh_plan, name, x)) for x in values)
+    warps = [x for x in (2, 4, 8, 16) if x <= MOST_WARPS[case.dtype]]
+    fitting = (x for x in warps if case.n <= x * 32 * card.multiprocessors)
+    yield from (rescheduled(eigh_plan, chase_warps=x) for x in fitting)
+    for columns in (1, 2):
+        yield from (rescheduled(eigh_plan, window_columns=columns, window_warps=x) for x in warps)
 
 
 def profile(run: Callable[[torch.Tensor], Any], A: torch.Tensor) -> None:
@@ -116,7 +116,6 @@ def tune(case: Case) -> None:
 
 
 if __name__ == "__main__":
-    route.USES_UNPROVEN = True
     call, dtype, precision, *shapes = sys.argv[1:]
     for shape in shapes:
         tune(Case(call, *parse_shape(shape), getattr(torch, dtype), precision=precision))

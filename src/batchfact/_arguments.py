@@ -125,7 +125,9 @@ def checked_system(
     A = checked_matrices(call, A, "full", "the triangle", square=True)
     B = checked_matrices(call, B, "full", "the right-hand side")
     n, length = A.shape[-1], B.shape[-2 if left else -1]
-    batches = list(itertools.zip_longest(A.shape[-3::-1], B.shape[-3::-1], fillvalue=1))[::-1]
+    same = A.shape[:-2] == B.shape[:-2]
+    pairs = () if same else itertools.zip_longest(A.shape[-3::-1], B.shape[-3::-1], fillvalue=1)
+    batches = list(pairs)[::-1]
     if length != n:
         problem = f"has {length} {'rows' if left else 'columns'}, but the triangle has order {n}"
     elif any(one != other and one != 1 and other != 1 for one, other in batches):
@@ -137,7 +139,7 @@ def checked_system(
         problem = f"has dtype {B.dtype}, but the triangle has {A.dtype}"
     elif B.device != A.device:
         problem = f"is on device {B.device}, but the triangle is on {A.device}"
-    elif A.shape[:-2] == B.shape[:-2]:
+    elif same:
         return A, B
     else:
         batch = [other if one == 1 else one for one, other in batches]

@@ -7,24 +7,24 @@ from batchfact import _arguments, _failures, _out
 from batchfact._arguments import Precision
 from batchfact._autograd import cholesky as _cholesky
 from batchfact._autograd.blas import solve, times
-from batchfact._runtime.layout import round_up
+from batchfact._runtime.layout import ceil_div
 from batchfact._sharded import takes_shards
 
-# Above this order, an inverse is halved: a solve with the identity does three times the work.
-_LARGEST_TO_INVERT_WHOLE = 1024
+_LARGEST_TO_INVERT_WHOLE = 128
 
 
 def _invert(T: Tensor, upper: bool) -> Tensor:
-    n = T.shape[-1]
+    """Inverts both halves of the diagonal as one batch, so that a level is a few launches."""
+    n, k = T.shape[-1], ceil_div(T.shape[-1], 2)
     if upper:
         return _invert(T.mT, False).mT
     if n <= _LARGEST_TO_INVERT_WHOLE:
         return solve(T, torch.eye(n, dtype=T.dtype, device=T.device).expand(T.shape), upper=False)
-    k = round_up(n // 2, _LARGEST_TO_INVERT_WHOLE // 8)
-    T11, T21, T22 = T[..., :k, :k], T[..., k:, :k], T[..., k:, k:]
-    X21 = solve(T11, solve(T22, -T21, upper=False), upper=False, left=False)
-    top = torch.nn.functional.pad(_invert(T11, False), (0, n - k))
-    return torch.cat([top, torch.cat([X21, _invert(T22, False)], -1)], -2)
+    # For an odd n the halves overlap by a row. Part of an inverse is the inverse of that part.
+    first, second = _invert(torch.stack([T[..., :k, :k], T[..., -k:, -k:]]), False).unbind()
+    X22 = second[..., k - n :, k - n :]
+    X21 = times(X22, times(T[..., k:, :k], -first))
+    return torch.cat([torch.nn.functional.pad(first, (0, n - k)), torch.cat([X21, X22], -1)], -2)
 
 
 def solve_triangular(

@@ -25,7 +25,8 @@ struct Block {
   DEVICE static int col(const Lane& lane, int e) { return 2 * lane.t + e / 4 * 8 + e % 2; }
 };
 
-// The roles of an operand in a product a b', which want its registers in different orders.
+// The roles of an operand in a product a b', which want its registers in different orders. Only a
+// HalfOperand can be loaded transposed.
 enum class Side { kLeft, kRight, kRightTransposed };
 
 // Floats as sums of TERMS fp16 numbers: 11 bits with one, and float's accuracy with two. The
@@ -117,14 +118,9 @@ struct WholeOperand {
     return operand;
   }
 
-  DEVICE void load(const Lane& lane, const Word (&shared)[kWords][kWarpSize], Side side) {
+  DEVICE void load(const Lane& lane, const Word (&shared)[kWords][kWarpSize], Side) {
 #pragma unroll
-    for (int e = 0; e < kWords; ++e) {
-      const int across = e / 2 % 2 * 4 + e / 4 * 2 + lane.g % 2;
-      words[e] = side == Side::kRightTransposed
-                     ? shared[across][8 * lane.t + 4 * (e % 2) + lane.g / 2]
-                     : shared[e][lane.index];
-    }
+    for (int e = 0; e < kWords; ++e) words[e] = shared[e][lane.index];
   }
 
   // The inner index t of `mma` stands for column 2 t, and t + 4 for 2 t + 1.
@@ -208,9 +204,9 @@ DEVICE void add_block_products(Block<T>& sum, const Operand (&a)[DEPTH], const O
 template <class Operand>
 constexpr typename Operand::Scalar kUnitHeight = Operand::kNeedsScaling ? kOperandHeight / 2 : 1;
 
-// A block whose rows are the columns of a matrix, from a lane's runs in columns g and g + 8. Its own
-// columns are permuted, which a sum over them does not see: 4 t + e stands at `Block::col(lane, i)`
-// for i = e % 2 + e / 2 * 4.
+// A block whose rows are the columns of a matrix, from a lane's runs in columns g and g + 8. Its
+// own columns are permuted, which a sum over them does not see: 4 t + e stands at `Block::col(lane,
+// i)` for i = e % 2 + e / 2 * 4.
 template <typename T>
 DEVICE Block<T> block_of(const Run<T>& first, const Run<T>& second) {
   return {{{first.at[0], first.at[1], second.at[0], second.at[1]},

@@ -1,6 +1,7 @@
 """Launches `substitute.cuh`."""
 
 import functools
+import struct
 from dataclasses import replace
 
 import torch
@@ -30,8 +31,8 @@ def plan(n: int, sides: int, dtype: torch.dtype) -> tuple[Team, Kernel]:
 
 
 @call.remembered
-def _prepare(
-    shape: torch.Size,
+def prepare(
+    shape: tuple[int, ...],
     strides: tuple[tuple[int, ...], ...],
     dtype: torch.dtype,
     device: torch.device,
@@ -52,16 +53,13 @@ def _prepare(
     launch = call.backend(device).launcher(kernel)
     teams = layouts[0].count * ceil_div(sides, _SIDES_A_THREAD * team.cols)
     constants = b"".join(layout.pack() for layout in layouts) + integers(unit_diagonal)
-
-    def solve(*addresses: int) -> None:
-        firsts = (x + start * dtype.itemsize for x, start in zip(addresses, starts, strict=True))
-        launch(ceil_div(teams, team.per_block), integers(*firsts) + constants)
-
-    return solve
+    blocks, pack = ceil_div(teams, team.per_block), struct.Struct("3q").pack
+    into_a, into_b, into_x = (start * dtype.itemsize for start in starts)
+    return lambda A, B, X: launch(blocks, pack(A + into_a, B + into_b, X + into_x) + constants)
 
 
 def solve(A: Tensor, B: Tensor, X: Tensor, upper: bool, unit_diagonal: bool) -> None:
     """Fills X, which may be B, from A X = B. A kernel must be able to walk each one's batch."""
     strides = (A.stride(), B.stride(), X.stride())
-    launch = _prepare(B.shape, strides, B.dtype, B.device, upper, unit_diagonal)
+    launch = prepare(B.shape, strides, B.dtype, B.device, upper, unit_diagonal)
     launch(A.data_ptr(), B.data_ptr(), X.data_ptr())

@@ -42,7 +42,7 @@ def _prepare_jittered(
 ) -> Callable[[torch.Tensor], jittered.Results]:
     upper, fast, first, retries = options
     route = plan.route(shape, dtype, device)
-    if route.is_torch or jittered.route(route).is_torch:
+    if route.is_torch:
         plain = functools.partial(factor, upper=upper, fast=fast)
         return lambda A: jittered.by_whole_batches(plain, A, first, retries)
     layout = Layout.of(shape, strides, transpose=upper)

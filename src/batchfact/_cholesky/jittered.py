@@ -11,7 +11,7 @@ from torch import Tensor
 
 from batchfact._runtime import call
 from batchfact._runtime.layout import Layout
-from batchfact._runtime.route import Route, needs_dispatcher, unproven
+from batchfact._runtime.route import Route, needs_dispatcher
 
 MOST_TRIES = 30
 
@@ -26,9 +26,8 @@ def amounts(first: float, retries: int) -> tuple[float, ...]:
 
 def route(plain: Route) -> Route:
     """Given the route of a call with no retries."""
-    gated = unproven(plain.name, plain.reason)
-    if plain.kernel is None or gated.is_torch:
-        return gated
+    if plain.kernel is None:
+        return plain
     c_type = plain.kernel.c_type.replace("CholeskyInRegisters", "JitteredInRegisters")
     return replace(
         plain, kernel=replace(plain.kernel, header="_cholesky/jittered.cuh", c_type=c_type)

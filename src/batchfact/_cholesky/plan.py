@@ -9,11 +9,12 @@ from batchfact._cholesky import registers, tiles
 from batchfact._runtime.card import Card
 from batchfact._runtime.kernel import Team, lone_thread
 from batchfact._runtime.layout import Layout, ceil_div
-from batchfact._runtime.route import Route, card_or_torch, unproven
+from batchfact._runtime.route import Route, card_or_torch
 
 LARGEST_FOR_A_THREAD = 6
 LARGEST_FOR_SMALL_TILES = 448
-MOST_ENTRIES_FOR_SMALL_TILES = 20_000_000
+MOST_ENTRIES_FOR_SMALL_TILES = 2**25
+MOST_BYTES_FOR_ONE_BLOCK_EACH = 2**26
 # The gate of `fast` grows with n, and from here on it is five times the rounding error of fp16.
 SMALLEST_FOR_HALF = 1024
 
@@ -39,7 +40,7 @@ def plan(n: int, dtype: torch.dtype) -> Route:
     for bucket, team in TEAMS.items():
         if n <= bucket:
             return registers.route(bucket, dtype, team)
-    return unproven("tiles", f"a matrix of order {n} does not fit in the registers of one block")
+    return Route("tiles", f"a matrix of order {n} does not fit in the registers of one block")
 
 
 def schedule(batch: int, n: int, dtype: torch.dtype, fast: bool, card: Card) -> tiles.Schedule:
@@ -48,8 +49,9 @@ def schedule(batch: int, n: int, dtype: torch.dtype, fast: bool, card: Card) -> 
     crowded = n > LARGEST_FOR_SMALL_TILES and batch * n * n > MOST_ENTRIES_FOR_SMALL_TILES
     tile = LARGEST_TILE[dtype] if crowded else 64
     resident = min(256 // tile, card.shared_bytes // product_shared_bytes(tile))
-    # Few tiles are bound by the chain of leaves, which is faster alone on a multiprocessor.
-    if batch * ceil_div(n, tile) <= card.multiprocessors:
+    # Little work is bound by the chain of leaves, which is faster alone on a multiprocessor.
+    is_light = tile > 64 or batch * n * n * dtype.itemsize <= MOST_BYTES_FOR_ONE_BLOCK_EACH
+    if is_light and batch * ceil_div(n, 64) <= card.multiprocessors:
         resident = 1
     tries_half = fast and dtype == torch.float32 and n >= SMALLEST_FOR_HALF
     return tiles.Schedule(tile, resident * card.multiprocessors, tries_half)

@@ -173,7 +173,8 @@ struct CholeskyTile {
     const int64 row_stride = problem.upper ? n : 1, col_stride = problem.upper ? 1 : n;
     const int i = first_row(), j = first_col();
     Destination found = {problem.factor(matrix) + i * row_stride + j * col_stride,
-                         row_stride * int64(sizeof(T)), col_stride * int64(sizeof(T)), n - i, n - j};
+                         row_stride * int64(sizeof(T)), col_stride * int64(sizeof(T)), n - i,
+                         n - j};
 #pragma unroll
     for (int r = 0; r < 4; ++r) found.units[r] = inverse_binade(scale(i + 8 * r));
     return found;

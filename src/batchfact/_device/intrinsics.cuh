@@ -43,8 +43,8 @@ DEVICE T* dynamic_shared() {
   return reinterpret_cast<T*>(dynamic_bytes);
 }
 
-// An entry of the table of addresses. No kernel of a sequence writes to it, so the compiler may read
-// it once, and early.
+// An entry of the table of addresses. No kernel of a sequence writes to it, so the compiler may
+// read it once, and early.
 template <typename T>
 DEVICE T* address_in(T* const& entry) {
   T* pointer;
@@ -254,21 +254,9 @@ DEVICE void mma(double (&d)[4], const double (&a)[4], const double (&b)[2]) {
 #define CLUSTER_ASM(...) __trap()
 #endif
 
-DEVICE void cluster_sync() {
-  CLUSTER_ASM("barrier.cluster.arrive; barrier.cluster.wait;" :: : "memory");
-}
-
-// Waits as cluster_sync does, but spares the fence that orders memory.
+// Waits for all the threads of the cluster, and orders no memory.
 DEVICE void cluster_meet() {
   CLUSTER_ASM("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" :: : "memory");
-}
-
-// The same shared variable in block `peer` of the cluster.
-template <typename T>
-DEVICE const T& in_peer(const T& own, int peer) {
-  const T* address = &own;
-  CLUSTER_ASM("mapa.u64 %0, %0, %1;" : "+l"(address) : "r"(peer));
-  return *address;
 }
 
 // Counts the bytes that peers have sent to this block, in rounds.

@@ -25,10 +25,11 @@ def _prepare(
     layout = Layout.of(shape, strides, transpose=upper)
     if route.kernel:
         return on_chip.prepare(route, layout, shape, dtype, device, vectors)
-    if chunked := chunks.if_needed(lambda A: solve(A, upper, vectors), shape, dtype, device, 4):
-        return chunked
     problem = plan.problem(layout, dtype, vectors, call.backend(device).card)
-    return pipeline.prepare(problem, shape, device)
+    in_chunks = functools.partial(solve, upper=upper, vectors=vectors)
+    needs = (pipeline.WORKSPACE_OVER_INPUT, pipeline.excess_bytes(problem))
+    chunked = chunks.if_needed(in_chunks, shape, dtype, device, *needs)
+    return chunked or pipeline.prepare(problem, shape, device)
 
 
 def solve(A: torch.Tensor, upper: bool, vectors: bool) -> on_chip.Solution:

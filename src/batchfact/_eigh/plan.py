@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import torch
 
 from batchfact._eigh import jacobi, tridiagonal
-from batchfact._eigh.large import chase
-from batchfact._eigh.large.problem import Problem, Schedule
+from batchfact._eigh.large.problem import MOST_WARPS, Problem, Schedule
 from batchfact._qr import plan as qr_plan
 from batchfact._qr.problem import PANEL
 from batchfact._runtime.card import Card
 from batchfact._runtime.kernel import Team
 from batchfact._runtime.layout import Layout, ceil_div, round_up
-from batchfact._runtime.route import Route, card_or_torch, to_torch, unproven
+from batchfact._runtime.route import Route, card_or_torch, to_torch
 
 LARGEST_FOR_JACOBI = 8
 
@@ -30,6 +29,10 @@ TEAMS = {
     128: Team(16, 16),
 }
 
+# The error of the chase grows as the root of n, and LAPACK's more slowly.
+LARGEST_ORDER = 8192
+FEWEST_CHASE_WARPS = 4
+
 
 def plan(n: int, dtype: torch.dtype, vectors: bool, card: Card) -> Route:
     if n <= LARGEST_FOR_JACOBI:
@@ -38,21 +41,30 @@ def plan(n: int, dtype: torch.dtype, vectors: bool, card: Card) -> Route:
         fits = tridiagonal.shared_bytes(bucket, dtype, vectors, team) <= card.shared_bytes
         if n <= bucket and fits:
             return tridiagonal.route(bucket, dtype, vectors, team)
-    if n > (largest := card.multiprocessors * chase.MOST_WARPS[dtype] * PANEL):
-        return to_torch(f"the band of a matrix must fit in this card's registers: n <= {largest}")
-    return unproven("stages", f"a matrix of order {n} does not fit in one block of this card")
+    if n > LARGEST_ORDER:
+        return to_torch(f"above an order of {LARGEST_ORDER}, two stages lose too much accuracy")
+    if n > (largest := card.multiprocessors * MOST_WARPS[dtype] * PANEL):
+        return to_torch(f"this card's registers hold the band of an order up to {largest}")
+    return Route("stages", f"a matrix of order {n} does not fit in one block of this card")
+
+
+def _chase_warps(batch: int, panels: int, dtype: torch.dtype, card: Card) -> int:
+    """The fewer warps share a multiprocessor the faster, but each border between blocks costs."""
+    most, spare = MOST_WARPS[dtype], max(1, card.multiprocessors // batch)
+    if panels <= most * 3 // 4:
+        return most
+    in_cluster = ceil_div(panels, min(spare, card.largest_cluster))
+    warps = in_cluster if in_cluster <= most * 3 // 4 else ceil_div(panels, spare)
+    return min(most, max(FEWEST_CHASE_WARPS, warps))
 
 
 def schedule(batch: int, n: int, dtype: torch.dtype, card: Card) -> Schedule:
-    pairs_of_strips = batch * ceil_div(n, 64) / card.multiprocessors
-    # The chase is fastest with few warps to a multiprocessor, if there are enough of those.
-    panels, most_warps = ceil_div(n, PANEL), chase.MOST_WARPS[dtype]
-    parts = max(1, min(card.multiprocessors // batch, card.largest_cluster))
+    # With few eigenvectors to a multiprocessor, more warps share each one.
+    vectors_each = batch * n // card.multiprocessors
     return Schedule(
-        pass_blocks=card.multiprocessors,
-        chase_warps=min(most_warps, max(4, ceil_div(panels, parts))),
-        window_columns=2 if pairs_of_strips >= 1.5 and dtype == torch.float32 else 1,
-        window_warps=4 if pairs_of_strips >= 3 else 8 if pairs_of_strips >= 0.75 else 16,
+        chase_warps=_chase_warps(batch, ceil_div(n, PANEL), dtype, card),
+        window_columns=2 if vectors_each >= 96 and dtype == torch.float32 else 1,
+        window_warps=4 if vectors_each >= 192 else 8 if vectors_each >= 48 else 16,
     )
 
 

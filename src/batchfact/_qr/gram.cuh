@@ -61,7 +61,8 @@ struct PanelGram {
       Strip<T, 1, 4, ALIGNED> a(lane, problem.m, problem.n, top, panel * kPanel, part, parts);
       a.load(problem.factors(args.matrix(item)));
       if (args.of_reflectors && a.group(0) == panel) {
-        a.for_each_run([](Run<T>& run, int i, int down, int j) { make_unit_lower(run, i + down, j); });
+        a.for_each_run(
+            [](Run<T>& run, int i, int down, int j) { make_unit_lower(run, i + down, j); });
       }
       accumulate(a.runs[0], gram);
     }

@@ -10,8 +10,7 @@ from batchfact._qr.job import Job, inner_size
 from batchfact._qr.problem import PANEL, Problem, Schedule, StripShape
 from batchfact._runtime.card import Card
 from batchfact._runtime.kernel import Team, lone_thread
-from batchfact._runtime.layout import ceil_div
-from batchfact._runtime.route import Route, card_or_torch, to_torch, unproven
+from batchfact._runtime.route import Route, card_or_torch, to_torch
 
 MOST_ENTRIES_FOR_A_THREAD = 48
 LONGEST_SIDE_FOR_A_THREAD = 16
@@ -49,7 +48,7 @@ def plan(job: Job, m: int, n: int, dtype: torch.dtype) -> Route:
     if max(m, n) > LONGEST_SIDE:
         return to_torch(f"a side of {max(m, n)} is above the kernels' limit of {LONGEST_SIDE}")
     reason = f"{m} x {width} entries do not fit in the registers of one block"
-    return unproven("blocked", reason)
+    return Route("blocked", reason)
 
 
 def _strip(width: int, groups: int, warps: int, dtype: torch.dtype, card: Card) -> StripShape:
@@ -77,9 +76,9 @@ def schedule(batch: int, m: int, n: int, dtype: torch.dtype, card: Card) -> Sche
     if entries <= 2**21:
         far = near
 
-    # A batch that fills the card by itself needs no other parallelism, and is wholly left-looking.
+    # A batch that fills the card by itself needs no other parallelism, and takes long spans.
     crowded = batch >= 2 * card.multiprocessors
-    span = ceil_div(n, PANEL) if crowded else 1 if entries <= 2**22 else 4
+    span = 8 if crowded else 1 if entries <= 2**22 else 4
     # Steps that run side by side cannot share the scratch, which only strips too tall use.
     on_chip = m <= min(shape.most_rows(blocks) for shape in (panel, near, far))
     return Schedule(span, on_chip and not crowded and n > 256, panel, near, far, blocks)

@@ -19,29 +19,36 @@ struct StoredPanel {
 };
 
 // One group of 32 rows of the 32 reflectors, in shared memory. Each lane fetches the runs that it
-// needs, and then replaces them with operands, from which the warp also gets the transposes.
+// would have in a strip, for the first product. The second needs the transpose.
 template <class Operand, bool ALIGNED>
 struct StagedGroup {
   using T = typename Operand::Scalar;
+  static constexpr int kPerAccess = 16 / sizeof(T);
 
   union {
-    Run<T> runs[4][2][kWarpSize];  // as in a strip
-    Stored<Operand> blocks[2][2];  // by half of the reflectors, and half of the rows
+    alignas(16) T entries[4][8 / kPerAccess][kWarpSize][kPerAccess];
+    // What replaces them when they must be split: by half of the reflectors, and half of the rows.
+    Stored<Operand> blocks[2][2];
   };
+
+  // Entry i of the eight that lane 4 g + t has of reflector g + 8 c. The swizzle spreads the reads
+  // of both products over the banks.
+  DEVICE T& at(int c, int i, int g, int t) {
+    return entries[c][i / kPerAccess][(4 * g + t) ^ (g & 6)][i % kPerAccess];
+  }
 
   // What lies outside the panel becomes zero.
   DEVICE void fetch(const Lane& lane, const StoredPanel<T>& panel, int group) {
-    constexpr int kEntries = ALIGNED ? 16 / sizeof(T) : 1;  // that are copied at once
+    constexpr int kAtOnce = ALIGNED ? kPerAccess : 1;
     const int row = group * kGroupRows + 4 * lane.t;
     const T* from = panel.columns + int64(lane.g) * panel.rows + row;
 #pragma unroll(ALIGNED ? 4 : 1)
     for (int c = 0; c < 4; ++c, from += int64(8) * panel.rows) {
       const int left = lane.g + 8 * c < panel.count ? panel.rows - row : 0;
 #pragma unroll
-      for (int i = 0; i < 8; i += kEntries) {
+      for (int i = 0; i < 8; i += kAtOnce) {
         const int down = i / 4 * 16 + i % 4;
-        copy_async<kEntries * sizeof(T)>(&runs[c][i / 4][lane.index].at[i % 4], from + down,
-                                         down < left);
+        copy_async<kAtOnce * sizeof(T)>(&at(c, i, lane.g, lane.t), from + down, down < left);
       }
     }
   }
@@ -59,12 +66,16 @@ struct StagedGroup {
   DEVICE void make_operands(const Lane& lane, bool top, Operand (&v)[2][2]) {
     Run<T> own[4][2];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) own[i / 2][i % 2] = runs[i / 2][i % 2][lane.index];
+    for (int i = 0; i < 32; ++i) own[i / 8][i / 4 % 2].at[i % 4] = at(i / 8, i % 8, lane.g, lane.t);
     if (top) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        if (i / 4 == i % 2) make_unit_lower(own[i / 2][i % 2], 4 * lane.t, lane.g + i / 2 % 2 * 8);
-        if (i / 4 > i % 2) own[i / 2][i % 2] = {};
+        Run<T>& run = own[i / 2][i % 2];
+        if (i / 4 == i % 2) make_unit_lower(run, 4 * lane.t, lane.g + i / 2 % 2 * 8);
+        if (i / 4 > i % 2) run = {};
+#pragma unroll
+        for (int e = 0; e < 4 && !Operand::kNeedsScaling; ++e)
+          at(i / 2, i % 2 * 4 + e, lane.g, lane.t) = run.at[e];
       }
     }
     __syncwarp();
@@ -72,7 +83,22 @@ struct StagedGroup {
     for (int i = 0; i < 4; ++i) {
       const Block<T> block = block_of(own[i / 2 * 2][i % 2], own[i / 2 * 2 + 1][i % 2]);
       v[i / 2][i % 2] = Operand::of(block.times(kUnitHeight<Operand>));
-      blocks[i / 2][i % 2].store(lane, v[i / 2][i % 2]);
+      if (Operand::kNeedsScaling) blocks[i / 2][i % 2].store(lane, v[i / 2][i % 2]);
+    }
+  }
+
+  // The transpose of what `make_operands` gave, once the warp has passed a barrier.
+  DEVICE Operand transposed(const Lane& lane, int of_reflectors, int of_rows) {
+    if constexpr (Operand::kNeedsScaling) {
+      return blocks[of_reflectors][of_rows].load(lane, Side::kRightTransposed);
+    } else {
+      Block<T> block;
+#pragma unroll
+      for (int e = 0; e < 8; ++e) {
+        const int c = 2 * of_reflectors + e / 4, pair = 4 * of_rows + e / 2 % 2 * 2;
+        block.entry(e) = (&at(c, pair, 2 * lane.t + e % 2, lane.g / 2))[lane.g % 2];
+      }
+      return Operand::of(block);
     }
   }
 };

@@ -100,7 +100,8 @@ struct Strip {
 
   DEVICE void store(T* matrix) {
     for_each_run([&](Run<T>& run, int i, int down, int j) {
-      store_run<ALIGNED>(matrix + int64(j) * rows + i + down, (j < cols ? rows - i : 0) - down, run);
+      store_run<ALIGNED>(matrix + int64(j) * rows + i + down, (j < cols ? rows - i : 0) - down,
+                         run);
     });
   }
 };

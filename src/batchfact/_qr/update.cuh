@@ -9,6 +9,7 @@
 // A strip too tall for that takes one panel in three launches: kProject, SumParts and kSubtract.
 #pragma once
 
+#include "_qr/cluster_sum.cuh"
 #include "_qr/stage.cuh"
 
 // `update.py` has the same.
@@ -46,7 +47,7 @@ struct QrUpdate {
   };
 
   struct Shared {
-    Small of_block[2];  // peers may still be reading the previous sum's
+    ClusterSum<T, kRuns> cluster;
     Small w;
     Stored<Operand> y[TILES][2];
   };
@@ -96,45 +97,26 @@ struct QrUpdate {
     }
   }
 
-  // total = term(0) + term(1) + ..., over the first `runs`, by the whole block.
-  template <class Term>
-  DEVICE static void add_up(Small& total, int runs, int terms, Term term) {
+  // Leaves in the block's `w` the sum of all the strip's warps', over the first `runs`.
+  DEVICE void add_up_warps(int runs, int round) const {
+    const auto of_block = [&](int i) {
+      return sum_of<T>(lane.warps,
+                       [i](int warp) { return dynamic_shared<OfWarp>()[warp].w.runs[i]; });
+    };
+    __syncthreads();
+    if (pass() == UpdatePass::kWhole && args.parts > 1) {
+      shared.cluster.add(args.parts, round, runs, of_block, shared.w.runs);
+      return;
+    }
+    Small* const scratch = reinterpret_cast<Small*>(address_in(args.problem.table->scratch));
 #pragma unroll 1
     for (int i = threadIdx.x; i < runs; i += blockDim.x) {
-      Run<T> sum = {};
-#pragma unroll 1
-      for (int first = 0; first < terms; first += 4) {
-        Run<T> four[4];
-#pragma unroll
-        for (int k = 0; k < 4; ++k) four[k] = term(smaller(first + k, terms - 1)).runs[i];
-#pragma unroll
-        for (int k = 0; k < 16; ++k) {
-          if (first + k / 4 < terms) sum.at[k % 4] += four[k / 4].at[k % 4];
-        }
-      }
-      total.runs[i] = sum;
-    }
-  }
-
-  // Leaves the sum of all the strip's warps' `w` in that of each block. `round` counts these sums.
-  DEVICE void add_up_warps(int runs, int round) const {
-    const auto in_scratch = [&](int block) -> Small& {
-      return reinterpret_cast<Small*>(address_in(args.problem.table->scratch))[block];
-    };
-    const auto of_warp = [](int warp) -> const Small& { return dynamic_shared<OfWarp>()[warp].w; };
-    __syncthreads();
-    if (pass() == UpdatePass::kProject) {
-      add_up(in_scratch(blockIdx.x), runs, lane.warps, of_warp);
-    } else if (pass() == UpdatePass::kSubtract) {
-      const int first_part = blockIdx.x - blockIdx.x % unsigned(args.parts);
-      add_up(shared.w, runs, 1, [&](int) -> const Small& { return in_scratch(first_part); });
-    } else {
-      Small& of_block = args.parts > 1 ? shared.of_block[round % 2] : shared.w;
-      add_up(of_block, runs, lane.warps, of_warp);
-      if (args.parts > 1) {
-        cluster_sync();
-        add_up(shared.w, runs, args.parts,
-               [&](int peer) -> const Small& { return in_peer(of_block, peer); });
+      if (pass() == UpdatePass::kSubtract) {
+        shared.w.runs[i] = scratch[blockIdx.x - blockIdx.x % unsigned(args.parts)].runs[i];
+      } else if (pass() == UpdatePass::kProject) {
+        scratch[blockIdx.x].runs[i] = of_block(i);
+      } else {
+        shared.w.runs[i] = of_block(i);
       }
     }
     __syncthreads();
@@ -145,16 +127,19 @@ struct QrUpdate {
 
   // The lane's entries of T, or of T', in the 16 columns that its warp weighs.
   DEVICE void load_triangle(const T* triangle, Block<T> (&blocks)[2]) const {
-    const int order = args.problem.triangle_order(), reach = lane.warp < 2 * TILES ? order : 0;
-    const int i = 2 * lane.t, j = 16 * (lane.warp % 2) + lane.g;
-    const int down = args.forms_q ? order : 1, across = args.forms_q ? 1 : order;
-    const T* const corner = triangle + (i * down + j * across);
+    const int order = afresh(args.problem.triangle_order());
+    const int i = 2 * afresh(lane.t), j = 16 * (lane.warp % 2) + afresh(lane.g);
+    const int64 down = (args.forms_q ? order : 1) * sizeof(T);
+    const int64 across = (args.forms_q ? 1 : order) * sizeof(T);
 #pragma unroll
-    for (int e = 0; e < 16; ++e) {
-      const int below = e / 4 * 8 + e % 2, right = e / 2 % 2 * 8;
-      T& entry = blocks[e / 8].entry(e % 8) = 0;
-      load_if(i + below < reach && j + right < reach, entry,
-              corner + (below * down + right * across));
+    for (int r = 0; r < 2; ++r) {
+      const T* from = advanced(triangle, i * down + (j + 8 * r) * across);
+      const int reach = j + 8 * r < order ? order - i : 0;
+#pragma unroll
+      for (int c = 0; c < 8; ++c) {
+        load_if(c / 2 * 8 + c % 2 < reach, blocks[c / 4].at[c / 2 % 2][2 * r + c % 2] = 0, from);
+        from = advanced(from, c % 2 ? 7 * down : down);
+      }
     }
   }
 
@@ -177,15 +162,15 @@ struct QrUpdate {
   DEVICE void subtract(const StoredPanel<T>& panel, const StoredPanel<T>& next) const {
     Operand y[TILES][2];
 #pragma unroll
-    for (int i = 0; i < 2 * TILES; ++i) y[i / 2][i % 2] = shared.y[i / 2][i % 2].load(lane, Side::kLeft);
+    for (int i = 0; i < 2 * TILES; ++i)
+      y[i / 2][i % 2] = shared.y[i / 2][i % 2].load(lane, Side::kLeft);
 #pragma unroll
     for (int slot = 0; slot < GROUPS; ++slot) {
       if (panel.reaches(c.group(slot))) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          const auto& blocks = own.v[slot].blocks;
-          const Operand v[2] = {blocks[0][half].load(lane, Side::kRightTransposed),
-                                blocks[1][half].load(lane, Side::kRightTransposed)};
+          const Operand v[2] = {own.v[slot].transposed(lane, 0, half),
+                                own.v[slot].transposed(lane, 1, half)};
 #pragma unroll
           for (int tile = 0; tile < TILES; ++tile) {
             Block<T> sum = block(slot, tile, half);
@@ -206,10 +191,11 @@ struct QrUpdate {
     for (int slot = 0; slot < GROUPS; ++slot) Staged::prefetch(lane, next, c.group(slot));
     project(panel);
     Block<T> triangle[2];
-    load_triangle(args.problem.triangle(matrix, panel.index), triangle);
-    add_up_warps(kRuns, turn + 1);
+    const bool weighs = lane.warp < 2 * TILES;
+    if (weighs) load_triangle(args.problem.triangle(matrix, panel.index), triangle);
+    add_up_warps(kRuns, turn + (Operand::kNeedsScaling && !args.forms_q));
     if (pass() == UpdatePass::kProject) return;
-    if (lane.warp < 2 * TILES) weigh(triangle);
+    if (weighs) weigh(triangle);
     __syncthreads();
     subtract(panel, next);
   }
@@ -231,7 +217,8 @@ struct QrUpdate {
     add_up_warps(kWarpSize, 0);
 #pragma unroll
     for (int col = 0; col < 2 * TILES; ++col) {
-      units.at[col] = binade(fmin(shared.w.at(0, 0, lane).at[col], Limits<T>::kLargest) * (2 / kUnit));
+      units.at[col] =
+          binade(fmin(shared.w.at(0, 0, lane).at[col], Limits<T>::kLargest) * (2 / kUnit));
     }
     return units;
   }
@@ -270,6 +257,7 @@ struct QrUpdate {
     T* const target = targets + matrix * problem.m * args.target_cols;
     const T* const input = address_in(problem.table->input);
 
+    if (update.pass() == UpdatePass::kWhole && parts > 1 && turns > 0) update.shared.cluster.open();
     wait_for_previous_kernel();
     if (args.source == UpdateSource::kTarget) {
       c.load(target);
@@ -293,8 +281,6 @@ struct QrUpdate {
     let_next_kernel_start();
     if constexpr (Operand::kNeedsScaling) update.scale([&](int col) { return units.at[col]; });
     if (update.pass() != UpdatePass::kProject) c.store(target);
-    // A block's shared memory must outlast its peers' reads.
-    if (update.pass() == UpdatePass::kWhole && parts > 1 && turns > 0) cluster_meet();
   }
 };
 

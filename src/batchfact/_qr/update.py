@@ -14,6 +14,7 @@ from batchfact._runtime.program import Step
 
 _FEWEST_WARPS = 4  # that the product with T takes
 _SUM_THREADS = 64
+_SPARE_ENTRIES = 64  # of shared memory, for `cluster_sum.cuh`
 _MOST_SCRATCH_BYTES = 2**24
 
 
@@ -35,7 +36,7 @@ def shared_bytes(shape: StripShape, dtype: torch.dtype) -> tuple[int, int]:
     """The static and the dynamic shared memory of the largest block."""
     of_warp = shape.width + shape.groups * GROUP_ROWS
     return (
-        4 * shape.width * PANEL * dtype.itemsize,
+        (3 * shape.width * PANEL + _SPARE_ENTRIES) * dtype.itemsize,
         shape.most_warps * of_warp * PANEL * dtype.itemsize,
     )
 

@@ -12,6 +12,7 @@ from batchfact._runtime import call
 from batchfact._runtime.layout import ceil_div
 
 MOST_OF_THE_CARD = 1 / 8
+MOST_EXCESS_BYTES = 48 << 20
 
 
 def _run(function: Callable[..., Any], size: int, *tensors: Tensor) -> Any:
@@ -39,10 +40,16 @@ def if_needed(
     dtype: torch.dtype,
     device: torch.device,
     workspace_over_input: int,
+    excess_bytes: int = 0,
 ) -> Callable[..., Any] | None:
-    """`function` made to go by even chunks, or None if the batch can be done whole."""
+    """`function` made to go by even chunks, or None if the batch can be done whole.
+
+    `excess_bytes` is what each matrix needs beyond that multiple of its size.
+    """
     count = math.prod(shape[:-2])
     of_matrix = workspace_over_input * shape[-2] * shape[-1] * dtype.itemsize
     most = max(1, int(MOST_OF_THE_CARD * call.backend(device).card.memory_bytes) // of_matrix)
+    if excess_bytes > 0:
+        most = min(most, max(1, MOST_EXCESS_BYTES // excess_bytes))
     size = ceil_div(count, ceil_div(count, most))
     return None if size == count else lambda *tensors: _run(function, size, *tensors)

@@ -18,10 +18,6 @@ from batchfact._runtime import gpu
 from batchfact._runtime.card import OLDEST_CAPABILITY, Card
 from batchfact._runtime.kernel import C_TYPES, Kernel
 
-# The routes for large matrices stay off for users until, on a GPU, they pass the tests and
-# `make sanitize` and are timed. The tests and the tools turn this on.
-USES_UNPROVEN = False
-
 # TorchScript is on its way out of torch.
 jit_tracing_state = getattr(torch._C, "_get_tracing_state", lambda: None)
 
@@ -40,10 +36,6 @@ class Route:
 
 def to_torch(reason: str) -> Route:
     return Route("torch", reason)
-
-
-def unproven(name: str, reason: str) -> Route:
-    return Route(name, reason) if USES_UNPROVEN else to_torch(reason)
 
 
 def hides_memory(tensor: Tensor) -> bool:

@@ -111,7 +111,8 @@ def _jittered(job: Job, device: torch.device) -> Task:
 
     A = _positive_definite(job.shape, device)
     spoiled = A.flip(0)  # one in a hundred, the last among them, needs the second jitter
-    spoiled[::100, -1], spoiled[::100, -1, -1] = 0, -5e-6
+    # Not in the last row, where torch's batched `info` misses a failure.
+    spoiled[::100, -2], spoiled[::100, :, -2], spoiled[::100, -2, -2] = 0, 0, -5e-6
     runs: dict[str, Run] = {OURS: lambda A: batchfact.cholesky_jittered(A).L, "torch": retry_loop}
     return _against_float64(spoiled.flip(0), runs)
 

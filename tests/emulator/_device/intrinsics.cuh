@@ -216,9 +216,7 @@ __attribute__((noinline)) inline void mma(float (&d)[4], const unsigned (&a)[4],
   for (int i = 0; i < 4; ++i) d[i] = emulator::dot_and_add(rows[i / 2], columns[i % 2], d[i]);
 }
 
-inline void cluster_sync() { emulator::wait(emulator::cluster_barrier, emulator::fibers.size()); }
-
-inline void cluster_meet() { cluster_sync(); }
+inline void cluster_meet() { emulator::wait(emulator::cluster_barrier, emulator::fibers.size()); }
 
 template <typename T>
 T& in_peer(T& own, int peer) {

@@ -1,5 +1,5 @@
-// Reduction to a band of 32 diagonals on each side, on the tensor cores. QR's kernel factors a panel
-// into I - V T V'. With U = V T, X = A U and Z = U'X, the trailing matrix must then take
+// Reduction to a band of 32 diagonals on each side, on the tensor cores. QR's kernel factors a
+// panel into I - V T V'. With U = V T, X = A U and Z = U'X, the trailing matrix must then take
 //   A -= V W' + W V',   W = X - V Z / 2.
 // That is put off until the pass that makes the next panel's X, so each panel costs one pass. Only
 // the 32 columns from which the next panel is cut take it at once.
@@ -241,7 +241,8 @@ struct CutPanel {
   }
 
   // Four warps make the halves of W, and two copy V.
-  DEVICE static void share_top(const Arguments& step, const Lane& lane, int64 matrix, Shared& shared) {
+  DEVICE static void share_top(const Arguments& step, const Lane& lane, int64 matrix,
+                               Shared& shared) {
     const int row = lane.warp / 2 % 2, half = lane.warp % 2;
     const Flank& flank = step.flanks(matrix)[step.top() + row];
     const Block<T> x = flank.x[half].load(lane);
@@ -264,7 +265,8 @@ struct CutPanel {
     share_top(step, lane, matrix, shared);
     Operand v[2];
     load_v(lane, flank, step.panel, v);
-    const Operand left[4] = {v[0], v[1], half_of_w(lane, flank.x[0].load(lane), v, shared.total.z[0]),
+    const Operand left[4] = {v[0], v[1],
+                             half_of_w(lane, flank.x[0].load(lane), v, shared.total.z[0]),
                              half_of_w(lane, flank.x[1].load(lane), v, shared.total.z[1])};
     __syncthreads();
     if (row >= step.end()) return;

@@ -20,7 +20,7 @@ def _rows(problem: Problem, index: int) -> int:
 
 def _tall(problem: Problem, index: int) -> int:
     """A taller share of a pass reads the panels less often, and a flatter one makes more blocks."""
-    rows, wanted = _rows(problem, index), problem.schedule.pass_blocks
+    rows, wanted = _rows(problem, index), problem.card.multiprocessors
     return next((x for x in (8, 4, 2) if x <= rows and problem.batch * rows >= x * wanted), 1)
 
 

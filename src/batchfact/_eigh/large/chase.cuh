@@ -110,7 +110,8 @@ struct Chase {
     }
   }
 
-  // The left block takes the reflector from above on its right, and its first column gives the next.
+  // The left block takes the reflector from above on its right, and its first column gives the
+  // next.
   DEVICE void find_reflector(int sweep, int row) {
     if (follows_block) {
       const auto [v, tau] = link.receive(kReflector, sweep);
@@ -132,7 +133,8 @@ struct Chase {
     for (int j = 0; j < kPanel; j += 4) {
       Run<T> run;
 #pragma unroll
-      for (int e = j; e < j + 4; ++e) run.at[e - j] = left[e] = fma(-weight, from_above[e], left[e]);
+      for (int e = j; e < j + 4; ++e)
+        run.at[e - j] = left[e] = fma(-weight, from_above[e], left[e]);
       *reinterpret_cast<Run<T>*>(&scratch.left[row][j]) = run;
     }
 
@@ -190,7 +192,8 @@ struct Chase {
     for (int first = 0; first < kPanel; first += 4) {
       const Run<T> weights = run_at(scratch.left_weights, first);
 #pragma unroll
-      for (int j = larger(first, 1); j < first + 4; ++j) left[j - 1] = fma(-v, weights.at[j % 4], left[j]);
+      for (int j = larger(first, 1); j < first + 4; ++j)
+        left[j - 1] = fma(-v, weights.at[j % 4], left[j]);
     }
 #pragma unroll
     for (int j = 0; j < kPanel; ++j) diagonal[j] = fma(-w, vector[j], diagonal[j]);

@@ -1,14 +1,9 @@
 """Launches `chase.cuh`."""
 
-import torch
-
-from batchfact._eigh.large.problem import Problem, kernel
+from batchfact._eigh.large.problem import MOST_WARPS, Problem, kernel
 from batchfact._qr.problem import PANEL
 from batchfact._runtime.layout import ceil_div
 from batchfact._runtime.program import Step
-
-# Of a block: more would overflow the registers.
-MOST_WARPS = {torch.float32: 16, torch.float64: 8}
 
 _LETTERS_A_BLOCK = 3 * 2 * 32
 

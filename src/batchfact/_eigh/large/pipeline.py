@@ -12,6 +12,8 @@ from batchfact._qr import blocked
 from batchfact._runtime import call, workspace
 from batchfact._runtime.program import Step
 
+WORKSPACE_OVER_INPUT = 4
+
 
 def reduction(problem: Problem) -> list[Step]:
     scaling = scale.scale(problem, chase.mail_bytes(problem))
@@ -26,7 +28,7 @@ def steps(problem: Problem) -> list[Step]:
     return launches
 
 
-def _arena(problem: Problem) -> tuple[int, list[int]]:
+def arena(problem: Problem) -> tuple[int, list[int]]:
     """The bytes that the phases use in turn, and where the buffers after the squares begin."""
     squares = problem.batch * (2 * problem.panels) ** 2 * problem.form.block_bytes
     reducing = (*band.workspace_bytes(problem), chase.mail_bytes(problem))
@@ -42,22 +44,28 @@ def workspace_bytes(problem: Problem, launches: Sequence[Step]) -> list[int]:
     entries = (n * qr.n, n, qr.panels * qr.triangle_entries, 2 * (n + 1))
     return [
         *(problem.batch * problem.dtype.itemsize * count for count in entries),
-        max(step.scratch_bytes for step in launches),
-        _arena(problem)[0],
+        max((step.scratch_bytes for step in launches), default=0),
+        arena(problem)[0],
     ]
+
+
+def excess_bytes(problem: Problem) -> int:
+    """Of a matrix's workspace. Padding and the flanks make it positive for the smallest ones."""
+    allowed = WORKSPACE_OVER_INPUT * problem.n**2 * problem.dtype.itemsize
+    return sum(workspace_bytes(problem, ())) // problem.batch - allowed
 
 
 def addresses(
     A: torch.Tensor, solution: Solution, buffers: Sequence[int], offsets: Sequence[int]
 ) -> tuple[int, ...]:
     w, V, info = solution
-    *of_panels, lines, scratch, arena = buffers
+    *of_panels, lines, scratch, shared = buffers
     of_qr = (A.data_ptr(), *of_panels, 0 if V is None else V.data_ptr(), 0, scratch)
-    return *of_qr, w.data_ptr(), info.data_ptr(), lines, arena, *(arena + x for x in offsets)
+    return *of_qr, w.data_ptr(), info.data_ptr(), lines, shared, *(shared + x for x in offsets)
 
 
 def prepare(problem: Problem, shape: Sequence[int], device: torch.device) -> Solver:
-    launches, (_, offsets) = steps(problem), _arena(problem)
+    launches, (_, offsets) = steps(problem), arena(problem)
     run = call.backend(device).runner(launches)
     new_solution = result_allocator(shape, problem.dtype, device, problem.vectors)
     new_workspace = workspace.allocator(workspace_bytes(problem, launches), device)

@@ -14,13 +14,14 @@ from batchfact._runtime.layout import Layout, ceil_div
 from batchfact._runtime.program import integers
 
 MERGE_BYTES_A_ROW = 112
+# Of a block that holds two rows of 32 entries in each thread's registers.
+MOST_WARPS = {torch.float32: 16, torch.float64: 8}
 
 
 @dataclass(frozen=True)
 class Schedule:
-    pass_blocks: int  # that a pass over the trailing matrices is cut into, if it can be
     chase_warps: int  # of a block
-    window_columns: int
+    window_columns: int  # of a lane
     window_warps: int
 
 

@@ -1,7 +1,7 @@
 // The two ends of large eigh. Measure and Scale copy the named triangle to both triangles of the
-// square; a block takes 32 of its rows. The copy is divided by a power of two near its largest entry,
-// and multiplied by another that brings its norm just under `kHeight`: no operand of the reduction
-// exceeds four times that. A matrix with NaN or Inf becomes zero. Unscale undoes this.
+// square; a block takes 32 of its rows. The copy is divided by a power of two near its largest
+// entry, and multiplied by another that brings its norm just under `kHeight`: no operand of the
+// reduction exceeds four times that. A matrix with NaN or Inf becomes zero. Unscale undoes this.
 #pragma once
 
 #include "_eigh/large/merges.cuh"
@@ -61,14 +61,17 @@ struct InputStrip {
   const T* const input = address_in(args.problem.table->qr.input) + args.layout.offset(matrix);
 
   // Each strip's size waits in the output.
-  DEVICE Size<T>* sizes() const { return reinterpret_cast<Size<T>*>(args.problem.eigenvalues(matrix)); }
+  DEVICE Size<T>* sizes() const {
+    return reinterpret_cast<Size<T>*>(args.problem.eigenvalues(matrix));
+  }
 
   DEVICE Block<T> read(int row, int col) const {
     Block<T> block = {};
 #pragma unroll
     for (int e = 0; e < 8; ++e) {
       const int i = row * kBlock + block.row(lane, e), j = col * kBlock + block.col(lane, e);
-      const int64 offset = larger(i, j) * args.layout.row_stride + smaller(i, j) * args.layout.col_stride;
+      const int64 offset =
+          larger(i, j) * args.layout.row_stride + smaller(i, j) * args.layout.col_stride;
       load_if(larger(i, j) < n, block.entry(e), input + offset);
     }
     return block;

@@ -1,7 +1,7 @@
 // Applies the reflectors of the chase to the eigenvectors one by one, last sweep first. A lane has
-// COLUMNS eigenvectors. Those that warp k of the chase made move up by a row from sweep to sweep, so
-// a warp here holds a window of 32 rows in registers and slides it. The rows that drop out are those
-// that the warp for k + 1 takes in, a beat of 16 sweeps later.
+// COLUMNS eigenvectors. Those that warp k of the chase made move up by a row from sweep to sweep,
+// so a warp here holds a window of 32 rows in registers and slides it. The rows that drop out are
+// those that the warp for k + 1 takes in, a beat of 16 sweeps later.
 #pragma once
 
 #include "_eigh/large/problem.cuh"
@@ -48,8 +48,8 @@ struct SlideWindows {
       const int row = kPanel * k + kBlock * g + i;
 #pragma unroll
       for (int c = 0; c < COLUMNS; ++c) {
-        copy_async<kEntries * sizeof(T)>(&supply.rows[i / 4][c][lane.index].at[i % 4], entry(row, c),
-                                         entries_from(row, c) > 0);
+        copy_async<kEntries * sizeof(T)>(&supply.rows[i / 4][c][lane.index].at[i % 4],
+                                         entry(row, c), entries_from(row, c) > 0);
       }
     }
   }

@@ -1,7 +1,7 @@
 """Launches `windows.cuh`."""
 
 from batchfact._blas.operand import BLOCK
-from batchfact._eigh.large.problem import Problem, kernel
+from batchfact._eigh.large.problem import MOST_WARPS, Problem, kernel
 from batchfact._qr.problem import PANEL
 from batchfact._runtime.layout import ceil_div
 from batchfact._runtime.program import Step
@@ -10,8 +10,7 @@ from batchfact._runtime.program import Step
 def slide(problem: Problem) -> Step:
     columns, entry_bytes = problem.schedule.window_columns, problem.dtype.itemsize
     of_warp = 2 * BLOCK * (PANEL + 32 * columns) * entry_bytes
-    in_registers = 16 if columns * entry_bytes <= 8 and entry_bytes == 4 else 8
-    most_warps = min(in_registers, problem.card.shared_bytes // of_warp)
+    most_warps = min(MOST_WARPS[problem.dtype], problem.card.shared_bytes // of_warp)
     passes = ceil_div(problem.panels, min(most_warps, problem.schedule.window_warps))
     warps = ceil_div(problem.panels, passes)
     c_type = f"SlideWindows<{problem.c_type}, {columns}, {problem.qr.aligned}>"
