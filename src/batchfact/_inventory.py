@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import torch
 
-from batchfact._blas import solve, substitute
+from batchfact._blas import mirror, solve, substitute
 from batchfact._cholesky import jittered, tiles
 from batchfact._cholesky import plan as cholesky_plan
 from batchfact._eigh import plan as eigh_plan
@@ -49,7 +49,8 @@ def _of_cholesky(layout: Layout, dtype: torch.dtype, card: Card, jitters: bool) 
 
     route = cholesky_plan.plan(layout.rows, dtype)
     with_jitter = _launched(jittered.route(route), steps) if jitters else []
-    return _launched(route, steps) + with_jitter
+    for_gradients = [mirror.kernel(dtype)] * (layout.rows >= mirror.SMALLEST_ORDER)
+    return _launched(route, steps) + with_jitter + for_gradients
 
 
 def _of_qr(layout: Layout, dtype: torch.dtype, card: Card, job: Job) -> list[Kernel]:

@@ -7,6 +7,7 @@ from torch import Tensor
 from batchfact import _ops
 from batchfact._autograd.blas import solve, times
 from batchfact._autograd.rule import Rule, attach
+from batchfact._blas.mirror import mirrored
 
 
 def _lower(factor: Tensor, upper: bool) -> Tensor:
@@ -24,8 +25,7 @@ class Cholesky(Rule):
         if grads[0] is None:
             return None, *unused
         L, G = _lower(ctx.saved_tensors[0], upper), _lower(grads[0], upper)
-        P = times(L.mT, G).tril()
-        symmetric = 0.5 * (P + P.tril(-1).mT)
+        symmetric = mirrored(times(L.mT, G), 0.5).mT  # the solves are faster on columns
         return solve(L, solve(L.mT, symmetric, upper=True), upper=False, left=False), *unused
 
     @staticmethod

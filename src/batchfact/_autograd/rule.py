@@ -4,6 +4,7 @@
 backward raises. So each rule is an `autograd.Function`, also behind the operator's Autograd key.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -112,6 +113,8 @@ def attach(rule: type[Rule], operator: _ops.Operator) -> Callable[..., Any]:
             return overload(*args)
         return apply(name, *args)
 
+    # `apply` would work this out on every call, which takes longer than a launch.
+    forward.__signature__ = inspect.signature(forward)  # type: ignore[attr-defined]
     rule.forward = staticmethod(forward)  # type: ignore[method-assign]
     _ops.LIBRARY.impl(operator.name, autograd_kernel, "Autograd")
     return call

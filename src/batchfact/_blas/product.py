@@ -15,11 +15,25 @@ def _float32_is_rounded(on_gpu: bool) -> bool:
     return settings.fp32_precision not in ("none", "ieee")
 
 
+def _is_plain(A: Tensor) -> bool:
+    """Whether torch's own product would be at the full precision of A's dtype."""
+    is_single = A.dtype in (torch.float32, torch.complex64)
+    return not (is_single and _float32_is_rounded(A.is_cuda))
+
+
 def multiply(A: Tensor, B: Tensor) -> Tensor:
     """A @ B, whatever autocast and the TF32 flags say. Those are global, and stay as set."""
     # Dynamo cannot trace the guard. It sees only complex products, which autocast leaves alone.
     with contextlib.nullcontext() if A.is_complex() else _torch_c._DisableAutocast():
-        if A.dtype in (torch.float32, torch.complex64) and _float32_is_rounded(A.is_cuda):
+        if not _is_plain(A):
             wide = torch.promote_types(A.dtype, torch.float64)
             return (A.to(wide) @ B.to(wide)).to(A.dtype)
-        return A @ B
+        return torch.bmm(A, B) if A.ndim == 3 else A @ B
+
+
+def subtract(C: Tensor, A: Tensor, B: Tensor) -> None:
+    """C -= A @ B for stacks, at that precision. Autocast leaves operations in place alone."""
+    if _is_plain(A):
+        C.baddbmm_(A, B, alpha=-1)
+    else:
+        C.sub_(multiply(A, B))

@@ -28,18 +28,17 @@ def route(shape: Sequence[int], left: bool, dtype: torch.dtype, device: torch.de
     return card if isinstance(card, Route) else plan(math.prod(shape[:-2]), n, dtype)
 
 
-def _solve_into(A: Tensor, B: Tensor, X: Tensor, upper: bool, unit_diagonal: bool) -> None:
+def _solve_in_place(A: Tensor, X: Tensor, upper: bool, unit_diagonal: bool) -> None:
     n, leaf = A.shape[-1], substitute.LARGEST_ORDER[A.dtype]
     if n <= leaf:
-        substitute.solve(A, B, X, upper, unit_diagonal)
+        substitute.solve_in_place(A, X, upper, unit_diagonal)
         return
     middle = round_up(n // 2, leaf)
-    one, two = (slice(middle), slice(middle, n))[:: -1 if upper else 1]
-    A11, A21, A22 = A[..., one, one], A[..., two, one], A[..., two, two]
-    B1, B2, X1, X2 = B[..., one, :], B[..., two, :], X[..., one, :], X[..., two, :]
-    _solve_into(A11, B1, X1, upper, unit_diagonal)
-    torch.sub(B2, product.multiply(A21, X1), out=X2)
-    _solve_into(A22, X2, X2, upper, unit_diagonal)
+    one, two = ((0, middle), (middle, n - middle))[:: -1 if upper else 1]
+    left, X1, X2 = A.narrow(-1, *one), X.narrow(-2, *one), X.narrow(-2, *two)
+    _solve_in_place(left.narrow(-2, *one), X1, upper, unit_diagonal)
+    product.subtract(X2, left.narrow(-2, *two), X1)
+    _solve_in_place(A.narrow(-1, *two).narrow(-2, *two), X2, upper, unit_diagonal)
 
 
 def through_torch(A: Tensor, B: Tensor, upper: bool, left: bool, unit_diagonal: bool) -> Tensor:
@@ -50,13 +49,12 @@ def through_torch(A: Tensor, B: Tensor, upper: bool, left: bool, unit_diagonal: 
 
 
 def _by_halves(A: Tensor, B: Tensor, upper: bool, left: bool, unit_diagonal: bool) -> Tensor:
-    if B.ndim > MAX_LEVELS + 2:
-        A, B = A.contiguous(), B.contiguous()
-    X = call.matrices(B.shape, B.dtype, B.device)()
+    X = call.matrices(B.shape, B.dtype, B.device)().copy_(B)
+    A, stack = (x.reshape(-1, *x.shape[-2:]) for x in (A, X))
     if left:
-        _solve_into(A, B, X, upper, unit_diagonal)
+        _solve_in_place(A, stack, upper, unit_diagonal)
     else:
-        _solve_into(A.mT, B.mT, X.mT, not upper, unit_diagonal)
+        _solve_in_place(A.mT, stack.mT, not upper, unit_diagonal)
     return X
 
 

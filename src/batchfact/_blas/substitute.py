@@ -58,8 +58,7 @@ def prepare(
     return lambda A, B, X: launch(blocks, pack(A + into_a, B + into_b, X + into_x) + constants)
 
 
-def solve(A: Tensor, B: Tensor, X: Tensor, upper: bool, unit_diagonal: bool) -> None:
-    """Fills X, which may be B, from A X = B. A kernel must be able to walk each one's batch."""
-    strides = (A.stride(), B.stride(), X.stride())
-    launch = prepare(B.shape, strides, B.dtype, B.device, upper, unit_diagonal)
-    launch(A.data_ptr(), B.data_ptr(), X.data_ptr())
+def solve_in_place(A: Tensor, X: Tensor, upper: bool, unit_diagonal: bool) -> None:
+    strides = (A.stride(), X.stride(), X.stride())
+    launch = prepare(X.shape, strides, X.dtype, X.device, upper, unit_diagonal)
+    launch(A.data_ptr(), X.data_ptr(), X.data_ptr())

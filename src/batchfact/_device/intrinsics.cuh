@@ -101,11 +101,6 @@ DEVICE void store_if(bool wanted, double* to, const double (&x)[4]) {
   }
 }
 
-// Starts to bring a line into L2.
-DEVICE void prefetch_if(bool wanted, const void* address) {
-  asm volatile(ASM_IF("%0", "prefetch.global.L2 [%1]")::"r"(int(wanted)), "l"(address));
-}
-
 // x, in a way that keeps the compiler from working out what depends on it ahead of time, and
 // holding all that in registers.
 DEVICE int afresh(int x) {

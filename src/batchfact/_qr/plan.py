@@ -70,6 +70,9 @@ def schedule(batch: int, m: int, n: int, dtype: torch.dtype, card: Card) -> Sche
     else:
         panel, near = StripShape(PANEL, 2, 8, 8), _strip(16, 2, 8, dtype, card)
         far = near
+    # With multiprocessors to spare, a panel's steps are shorter when more warps share them.
+    if dtype == torch.float32 and batch * m <= 2**14 and m <= min(1024, 512 * blocks):
+        panel = StripShape(PANEL, 1, 16, 16 if m <= 512 else 8)
     # Narrow strips give a small problem more blocks, and wide ones read the reflectors less often.
     if batch * m >= 2**15:
         near = far

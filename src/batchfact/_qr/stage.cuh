@@ -1,4 +1,4 @@
-// A warp's own rows of a panel's reflectors, on their way from global memory to the tensor cores.
+// A panel's reflectors and T, on their way from global memory to the tensor cores.
 #pragma once
 
 #include "_blas/operand.cuh"
@@ -40,7 +40,7 @@ struct StagedGroup {
   // What lies outside the panel becomes zero.
   DEVICE void fetch(const Lane& lane, const StoredPanel<T>& panel, int group) {
     constexpr int kAtOnce = ALIGNED ? kPerAccess : 1;
-    const int row = group * kGroupRows + 4 * lane.t;
+    const int row = afresh(group) * kGroupRows + 4 * lane.t;
     const T* from = panel.columns + int64(lane.g) * panel.rows + row;
 #pragma unroll(ALIGNED ? 4 : 1)
     for (int c = 0; c < 4; ++c, from += int64(8) * panel.rows) {
@@ -50,15 +50,6 @@ struct StagedGroup {
         const int down = i / 4 * 16 + i % 4;
         copy_async<kAtOnce * sizeof(T)>(&at(c, i, lane.g, lane.t), from + down, down < left);
       }
-    }
-  }
-
-  DEVICE static void prefetch(const Lane& lane, const StoredPanel<T>& panel, int group) {
-#pragma unroll
-    for (int down = 0; down < kGroupRows; down += 128 / sizeof(T)) {
-      const int row = group * kGroupRows + down;
-      prefetch_if(group >= panel.index && row < panel.rows && lane.index < panel.count,
-                  panel.columns + int64(lane.index) * panel.rows + row);
     }
   }
 
@@ -100,5 +91,43 @@ struct StagedGroup {
       }
       return Operand::of(block);
     }
+  }
+};
+
+// A panel's T in shared memory, padded with zeros.
+template <typename T>
+struct StagedTriangle {
+  alignas(16) T columns[kPanel][kPanel + 4];
+
+  // By the whole block.
+  DEVICE void fetch(const T* triangle, int order) {
+    if (order == kPanel) {
+      fetch_by<16 / sizeof(T)>(triangle, kPanel);
+    } else {
+      fetch_by<1>(triangle, order);
+    }
+  }
+
+  template <int ENTRIES>
+  DEVICE void fetch_by(const T* triangle, int order) {
+#pragma unroll 1
+    for (unsigned e = ENTRIES * afresh(threadIdx.x); e < kPanel * kPanel;
+         e += ENTRIES * blockDim.x) {
+      const int i = e % kPanel, j = e / kPanel;
+      copy_async<ENTRIES * sizeof(T)>(&columns[j][i], triangle + (j * order + i),
+                                      i < order && j < order);
+    }
+  }
+
+  // Of T', or of T itself.
+  DEVICE Block<T> block(const Lane& lane, int row, int col, bool itself) const {
+    Block<T> found;
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const int i = kBlock * row + found.row(lane, e), j = kBlock * col + found.col(lane, e);
+      found.entry(e) = columns[i][j];
+      if (itself) found.entry(e) = columns[j][i];
+    }
+    return found;
   }
 };

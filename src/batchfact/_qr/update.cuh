@@ -49,6 +49,7 @@ struct QrUpdate {
   struct Shared {
     ClusterSum<T, kRuns> cluster;
     Small w;
+    StagedTriangle<T> triangle;
     Stored<Operand> y[TILES][2];
   };
 
@@ -59,6 +60,7 @@ struct QrUpdate {
 
   const Arguments& args;
   const Lane& lane;
+  const int64 matrix;
   Columns& c;
   Shared& shared = static_shared<Shared>();
   OfWarp& own = dynamic_shared<OfWarp>()[lane.warp];
@@ -66,6 +68,10 @@ struct QrUpdate {
   // Each slot is a batch of copies, so that `project` can wait slot by slot.
   DEVICE void fetch(const StoredPanel<T>& panel, int slot) const {
     if (panel.reaches(c.group(slot))) own.v[slot].fetch(lane, panel, c.group(slot));
+    if (slot == GROUPS - 1 && panel.rows > 0) {
+      shared.triangle.fetch(args.problem.triangle(matrix, panel.index),
+                            args.problem.triangle_order());
+    }
     end_batch_of_copies();
   }
 
@@ -125,25 +131,7 @@ struct QrUpdate {
   // No block of a strip that is too tall sees whole columns, so those cannot be scaled.
   DEVICE UpdatePass pass() const { return Operand::kNeedsScaling ? UpdatePass::kWhole : args.pass; }
 
-  // The lane's entries of T, or of T', in the 16 columns that its warp weighs.
-  DEVICE void load_triangle(const T* triangle, Block<T> (&blocks)[2]) const {
-    const int order = afresh(args.problem.triangle_order());
-    const int i = 2 * afresh(lane.t), j = 16 * (lane.warp % 2) + afresh(lane.g);
-    const int64 down = (args.forms_q ? order : 1) * sizeof(T);
-    const int64 across = (args.forms_q ? 1 : order) * sizeof(T);
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const T* from = advanced(triangle, i * down + (j + 8 * r) * across);
-      const int reach = j + 8 * r < order ? order - i : 0;
-#pragma unroll
-      for (int c = 0; c < 8; ++c) {
-        load_if(c / 2 * 8 + c % 2 < reach, blocks[c / 4].at[c / 2 % 2][2 * r + c % 2] = 0, from);
-        from = advanced(from, c % 2 ? 7 * down : down);
-      }
-    }
-  }
-
-  DEVICE void weigh(const Block<T> (&triangle)[2]) const {
+  DEVICE void weigh() const {
     const int tile = lane.warp / 2;
     Operand left[2], right[2];
 #pragma unroll
@@ -152,7 +140,8 @@ struct QrUpdate {
 #pragma unroll
       for (int e = 0; e < 8; ++e) w.entry(e) = shared.w.at(tile, 2 * k + e / 4, lane).at[e % 4];
       left[k] = Operand::of(w);
-      right[k] = Operand::of(triangle[k].times(kUnit));
+      right[k] =
+          Operand::of(shared.triangle.block(lane, lane.warp % 2, k, args.forms_q).times(kUnit));
     }
     Block<T> y = {};
     add_block_products(y, left, right, -1 / kUnit);
@@ -185,17 +174,12 @@ struct QrUpdate {
     }
   }
 
-  DEVICE void apply(int turn, int64 matrix, const StoredPanel<T>& panel,
-                    const StoredPanel<T>& next) const {
-#pragma unroll
-    for (int slot = 0; slot < GROUPS; ++slot) Staged::prefetch(lane, next, c.group(slot));
+  DEVICE void apply(int turn, const StoredPanel<T>& panel, const StoredPanel<T>& next) const {
     project(panel);
-    Block<T> triangle[2];
-    const bool weighs = lane.warp < 2 * TILES;
-    if (weighs) load_triangle(args.problem.triangle(matrix, panel.index), triangle);
+    wait_for_copies(0);
     add_up_warps(kRuns, turn + (Operand::kNeedsScaling && !args.forms_q));
     if (pass() == UpdatePass::kProject) return;
-    if (weighs) weigh(triangle);
+    if (lane.warp < 2 * TILES) weigh();
     __syncthreads();
     subtract(panel, next);
   }
@@ -241,7 +225,7 @@ struct QrUpdate {
     // Later strips of Q take more panels, so they start first.
     const int left = args.first_col + (strips - 1 - item % strips) * kWidth;
     Columns c(lane, problem.m, args.target_cols, args.first_panel, left, blockIdx.x % parts, parts);
-    const QrUpdate update{args, lane, c};
+    const QrUpdate update{args, lane, matrix, c};
 
     // Q takes its panels last one first, and those right of a strip of the identity leave it as it
     // is.
@@ -276,7 +260,7 @@ struct QrUpdate {
     }
 #pragma unroll 1
     for (int turn = 0; turn < turns; ++turn) {
-      update.apply(turn, matrix, panel_of(turn), panel_of(turn + 1));
+      update.apply(turn, panel_of(turn), panel_of(turn + 1));
     }
     let_next_kernel_start();
     if constexpr (Operand::kNeedsScaling) update.scale([&](int col) { return units.at[col]; });

@@ -36,7 +36,7 @@ def shared_bytes(shape: StripShape, dtype: torch.dtype) -> tuple[int, int]:
     """The static and the dynamic shared memory of the largest block."""
     of_warp = shape.width + shape.groups * GROUP_ROWS
     return (
-        (3 * shape.width * PANEL + _SPARE_ENTRIES) * dtype.itemsize,
+        ((3 * shape.width + PANEL + 4) * PANEL + _SPARE_ENTRIES) * dtype.itemsize,
         shape.most_warps * of_warp * PANEL * dtype.itemsize,
     )
 

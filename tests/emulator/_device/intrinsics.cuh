@@ -72,8 +72,6 @@ void store_if(bool wanted, T* to, const Value& x) {
   if (wanted) memcpy(to, &x, sizeof(x));
 }
 
-inline void prefetch_if(bool, const void*) {}
-
 inline int afresh(int x) { return x; }
 
 // A copy spoils its destination at once, and lands only when it is waited for.
