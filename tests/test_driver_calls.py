@@ -105,10 +105,12 @@ def test_graphs_keep_none_of_torchs_memory_and_hand_their_tables_on(noted, monke
     assert len({graph.table for graph in replay._graphs.values()}) == 2
 
 
-def test_nothing_starts_early_in_a_program_with_a_cooperative_launch(noted):
-    gpu.Gpu(0).runner([Step(KERNEL, 2, 32, b"", cooperative=i == 0) for i in range(2)])([1])
-    first, second = (x[0] for name, x in noted.calls if name == "cuLaunchKernelEx")
-    assert [x.id for x in first.attrs] == [
-        driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+def test_neither_a_first_nor_a_cooperative_launch_starts_early(noted):
+    gpu.Gpu(0).runner([Step(KERNEL, 2, 32, b"", cooperative=i == 1) for i in range(3)])([1])
+    names = driver.CUlaunchAttributeID
+    launches = (x[0] for name, x in noted.calls if name == "cuLaunchKernelEx")
+    assert [[x.id for x in launch.attrs or ()] for launch in launches] == [
+        [],
+        [names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE],
+        [names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION],
     ]
-    assert second.numAttrs == 0

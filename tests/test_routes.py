@@ -24,7 +24,7 @@ def test_explain_names_the_team(call, n, route, device):
         (lambda A: A.to("meta"), "meta"),
         (lambda A: A.cfloat(), "complex64"),
         (lambda A: A[:0], "empty"),
-        (lambda A: A.new_empty(()).expand(20000, 20000), "20000"),
+        (lambda A: A.new_empty(()).expand(20000, 20000), "8192"),
     ],
 )
 def test_explain_says_why_a_call_goes_to_torch(make, words, device):
@@ -51,6 +51,8 @@ def test_routes_respect_the_card(emulator):
     assert batchfact.explain("eigh", A).route == "stages"
     assert "8192" in batchfact.explain("eigh", A[:1, :1].expand(8193, 8193)).reason
     assert batchfact.explain("eigh", A.float()).route == "block"
+    lone = A[:1, :1].expand(1000, 1000)
+    assert [batchfact.explain("qr", x).route for x in (lone, lone.float())] == ["torch", "blocked"]
     emulator.card = Card("small", (8, 6), 16, 99 << 10, 4 << 30)
     assert "4096" in batchfact.explain("eigh", A[:1, :1].expand(5000, 5000)).reason
     emulator.card = Card("old", (7, 5), 40, 64 << 10, 16 << 30)

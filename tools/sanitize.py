@@ -1,27 +1,39 @@
 """Launches every kind of kernel on awkward sizes, for `make sanitize` to watch."""
 
 import math
+from unittest import mock
 
 import torch
 
 import batchfact
+from batchfact._runtime.card import Card
 
 ORDERS = (1, 3, 6, 8, 11, 16, 23, 32, 47, 64, 77, 96, 100, 128)
 RECTANGLES = ((5, 3), (3, 5), (40, 9), (9, 40), (100, 70), (500, 30))
-BLOCKED = ((2, 131, 131), (1, 70, 300), (1, 1200, 70), (32, 1028, 40), (2, 8300, 35))
-LARGE_ORDERS = (131, 270, 1030)
+BLOCKED = ((2, 131, 131), (1, 70, 300), (1, 1200, 70), (32, 1028, 64), (2, 8300, 35))
 
 
-def launch_all(dtype: torch.dtype) -> None:
-    generator = torch.Generator().manual_seed(0)
+def random(*shape: int, dtype: torch.dtype) -> torch.Tensor:
+    return torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(0))
+
+
+def positive_definite(batch: int, n: int, dtype: torch.dtype) -> torch.Tensor:
+    """But for the second matrix, which holds NaN."""
+    G = random(batch, n, n, dtype=dtype)
+    A = G @ G.mT + torch.eye(n)
+    A[1:2, -1, 0] = math.nan
+    return A.cuda()
+
+
+def small(dtype: torch.dtype) -> None:
     for m, n in (*((n, n) for n in ORDERS), *RECTANGLES):
-        G = torch.randn(35 if m <= 8 else 3, m, n, dtype=dtype, generator=generator)
+        G = random(35 if m <= 8 else 3, m, n, dtype=dtype)
         G[1, -1, 0] = math.nan
         batchfact.qr(G.cuda(), "complete" if n < m < 128 else "reduced")
         if m > n:
             batchfact.householder_product(*batchfact.geqrf(G.cuda()))
         elif m == n:
-            A = (G @ G.mT + torch.eye(n)).cuda()
+            A = positive_definite(len(G), n, dtype)
             batchfact.cholesky_ex(A)
             batchfact.cholesky_ex(A[::2], upper=True)
             batchfact.cholesky_jittered(A - 1.5 * torch.eye(n, device="cuda"), jitter=0.1)
@@ -29,23 +41,36 @@ def launch_all(dtype: torch.dtype) -> None:
             batchfact.cholesky_inverse(A)
             batchfact.eigh_ex(A)
             batchfact.eigvalsh(A[::2])
+
+
+def blocked(dtype: torch.dtype) -> None:
     for batch, m, n in BLOCKED:
-        G = torch.randn(batch, m, n, dtype=dtype, generator=generator)
+        G = random(batch, m, n, dtype=dtype)
         G[0, :, 1] = 0  # too tall a panel with a zero column takes the slower of its two ways
         batchfact.qr(G.cuda())
         if m > n:
             batchfact.householder_product(*batchfact.geqrf(G.cuda()))
-    for n in LARGE_ORDERS:
-        G = torch.randn(2, n, n, dtype=dtype, generator=generator)
-        A = (G @ G.mT + torch.eye(n)).cuda()
-        A[1, -1, 0] = math.nan
-        batchfact.cholesky_jittered(A, max_tries=1, precision="fast")
-        if n < 1000:  # under a sanitizer, more would take minutes
-            batchfact.eigh_ex(A)
-            batchfact.eigvalsh(A[:1])
-    torch.cuda.synchronize()
+
+
+def tiles(dtype: torch.dtype) -> None:
+    for n in (131, 1030):
+        batchfact.cholesky_jittered(positive_definite(2, n, dtype), max_tries=1, precision="fast")
+    batchfact.cholesky(positive_definite(1, 45, dtype).requires_grad_()).sum().backward()
+
+
+def stages(dtype: torch.dtype) -> None:
+    batchfact.eigh_ex(positive_definite(2, 131, dtype))
+    # The smallest order at which a cluster shares the chase.
+    batchfact.eigh_ex(positive_definite(1, 388 if dtype == torch.float32 else 196, dtype))
+
+
+def stages_without_clusters(dtype: torch.dtype) -> None:
+    with mock.patch.object(Card, "largest_cluster", 1):
+        batchfact.eigvalsh(positive_definite(1, 389 if dtype == torch.float32 else 197, dtype))
 
 
 if __name__ == "__main__":
-    launch_all(torch.float32)
-    launch_all(torch.float64)
+    for launch in (small, blocked, tiles, stages, stages_without_clusters):
+        launch(torch.float32)
+        launch(torch.float64)
+    torch.cuda.synchronize()

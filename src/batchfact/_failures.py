@@ -64,8 +64,10 @@ def check(call: str, info: Any) -> None:
     """This waits for the device. Of a DTensor, each rank checks its own matrices."""
     if not needs_dispatcher(info):
         _raise_first(info, call)
-    else:
-        _CHECK(info.to_local() if _sharded.among([info]) else info, call)
+        return
+    info = info.to_local() if _sharded.among([info]) else info
+    # Inductor misses the tag of an operator with an effect, but never captures work on the CPU.
+    _CHECK(info.cpu() if torch.compiler.is_compiling() and info.is_cuda else info, call)
 
 
 @contextlib.contextmanager

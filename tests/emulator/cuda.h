@@ -273,7 +273,6 @@ T __ldg(const T* address) {
   return *address;
 }
 
-inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline float __int_as_float(int bits) { return emulator::same_bits<float>(bits); }
 inline int __float_as_int(float x) { return emulator::same_bits<int>(x); }
 inline int __double2hiint(double x) { return emulator::same_bits<uint64_t>(x) >> 32; }

@@ -48,8 +48,6 @@ def test_tiles_past_two_to_the_31(device):
     A = sample("cholesky", 1, 512, device=device).repeat(2**31 // 512**2 + 9, 1, 1)
     A[-2:] = sample("cholesky", 2, 512, family="planted")
     assert_contract("cholesky", A[-3:], [batchfact.cholesky(A)[-3:]])
-    del A
-    torch.cuda.empty_cache()
 
 
 @pytest.mark.parametrize("call", LARGE)

@@ -66,8 +66,6 @@ def test_offsets_past_two_to_the_31(n, device):
     A = sample("cholesky", 1, n, device=device).repeat(2**31 // n**2 + 9, 1, 1)
     A[-3:] = sample("cholesky", 3, n, family="planted")
     assert_contract("cholesky", A[-5:], [batchfact.cholesky(A)[-5:]])
-    del A
-    torch.cuda.empty_cache()
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

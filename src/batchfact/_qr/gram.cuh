@@ -34,6 +34,13 @@ template <typename T, int WARPS, bool ALIGNED>
 struct PanelGram {
   using Arguments = GramArguments<T>;
 
+  DEVICE static void make_unit_lower(Run<T>& run, int row, int down, int col) {
+#pragma unroll
+    for (int e = 0; e < 4; ++e) {
+      if (row + down + e <= col) run.at[e] = row + down + e == col;
+    }
+  }
+
   DEVICE static void accumulate(const Run<T> (&runs)[4][2], double (&gram)[2][4][4]) {
 #pragma unroll
     for (int e = 0; e < 4; ++e) {
@@ -60,10 +67,7 @@ struct PanelGram {
     for (int top = panel; top < ceil_div(problem.m, kGroupRows); top += parts * WARPS) {
       Strip<T, 1, 4, ALIGNED> a(lane, problem.m, problem.n, top, panel * kPanel, part, parts);
       a.load(problem.factors(args.matrix(item)));
-      if (args.of_reflectors && a.group(0) == panel) {
-        a.for_each_run(
-            [](Run<T>& run, int i, int down, int j) { make_unit_lower(run, i + down, j); });
-      }
+      if (args.of_reflectors && a.group(0) == panel) a.for_each_run(make_unit_lower);
       accumulate(a.runs[0], gram);
     }
 

@@ -1,5 +1,6 @@
 """Chooses the route of a QR factorization."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from batchfact._runtime.route import Route, card_or_torch, to_torch
 MOST_ENTRIES_FOR_A_THREAD = 48
 LONGEST_SIDE_FOR_A_THREAD = 16
 LONGEST_SIDE = 2**30
+LARGEST_LONE_DOUBLE = 768
 MOST_ENTRIES = 128 * 128
 BUCKETS = (4, 8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 192, 256, 384, 512)
 
@@ -56,28 +58,39 @@ def _strip(width: int, groups: int, warps: int, dtype: torch.dtype, card: Card) 
     shape = StripShape(width, groups, warps, 8)
     while sum(update.shared_bytes(shape, dtype)) > card.shared_bytes:
         shape = replace(shape, most_warps=shape.most_warps - 1)
-    return shape
+    is_enough = shape.most_warps >= update.FEWEST_WARPS
+    return shape if is_enough else _strip(width, groups // 2, warps, dtype, card)
+
+
+def _single_strips(batch: int, m: int, card: Card) -> tuple[StripShape, StripShape, StripShape]:
+    """For float32: a panel, a narrow strip and a wide one."""
+    blocks, dtype = card.largest_cluster, torch.float32
+    panel, narrow = StripShape(PANEL, 2, 16, 8), _strip(16, 2, 16, dtype, card)
+    # With multiprocessors to spare, a panel's steps are shorter when more warps share them.
+    if batch * m <= 2**14 and m <= min(1024, 512 * blocks):
+        panel = StripShape(PANEL, 1, 16, 16 if m <= 512 else 8)
+    wide = _strip(32, 4 if m > 256 else 2, 8, dtype, card)
+    if wide.most_rows(blocks) < m:
+        wide = narrow if m <= narrow.most_rows(blocks) else _strip(32, 2, 8, dtype, card)
+    elif m > 1024:  # two small blocks to a multiprocessor cover each other's exchanges
+        wide = replace(wide, warps_in_cluster=4)
+    return panel, narrow, wide
+
+
+def _double_strips(m: int, card: Card) -> tuple[StripShape, StripShape, StripShape]:
+    narrow, wide = _strip(16, 2, 8, torch.float64, card), StripShape(32, 2, 8, 8)
+    # A wide strip fills the registers, and the addresses of unaligned columns would spill.
+    fits = m % 4 == 0 and sum(update.shared_bytes(wide, torch.float64)) <= card.shared_bytes
+    return StripShape(PANEL, 2, 8, 4), narrow, wide if fits else narrow
 
 
 def schedule(batch: int, m: int, n: int, dtype: torch.dtype, card: Card) -> Schedule:
     """How the blocked route cuts up its work."""
     blocks, entries = card.largest_cluster, batch * m * n
-    if dtype == torch.float32:
-        panel, near = StripShape(PANEL, 2, 16, 8), _strip(16, 2, 16, dtype, card)
-        far = _strip(32, 4 if m > 256 else 2, 8, dtype, card)
-        if far.most_rows(blocks) < m:
-            far = near if m <= near.most_rows(blocks) else _strip(32, 2, 8, dtype, card)
-    else:
-        panel, near = StripShape(PANEL, 2, 8, 8), _strip(16, 2, 8, dtype, card)
-        far = near
-    # With multiprocessors to spare, a panel's steps are shorter when more warps share them.
-    if dtype == torch.float32 and batch * m <= 2**14 and m <= min(1024, 512 * blocks):
-        panel = StripShape(PANEL, 1, 16, 16 if m <= 512 else 8)
+    is_single = dtype == torch.float32
+    panel, narrow, wide = _single_strips(batch, m, card) if is_single else _double_strips(m, card)
     # Narrow strips give a small problem more blocks, and wide ones read the reflectors less often.
-    if batch * m >= 2**15:
-        near = far
-    if entries <= 2**21:
-        far = near
+    near, far = wide if batch * m >= 2**15 else narrow, wide if entries > 2**21 else narrow
 
     # A batch that fills the card by itself needs no other parallelism, and takes long spans.
     crowded = batch >= 2 * card.multiprocessors
@@ -93,4 +106,9 @@ def problem(batch: int, m: int, n: int, reflectors: int, dtype: torch.dtype, car
 
 def route(job: Job, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Route:
     card = card_or_torch(shape, dtype, device)
-    return card if isinstance(card, Route) else plan(job, shape[-2], shape[-1], dtype)
+    if isinstance(card, Route):
+        return card
+    is_lone_double = dtype == torch.float64 and math.prod(shape[:-2]) == 1
+    if is_lone_double and card.largest_cluster == 1 and min(shape[-2:]) > LARGEST_LONE_DOUBLE:
+        return to_torch("without clusters, cuSOLVER is faster on one large float64 matrix")
+    return plan(job, shape[-2], shape[-1], dtype)

@@ -31,10 +31,11 @@ struct StagedGroup {
     Stored<Operand> blocks[2][2];
   };
 
-  // Entry i of the eight that lane 4 g + t has of reflector g + 8 c. The swizzle spreads the reads
-  // of both products over the banks.
+  // Entry i of the eight that lane 4 g + t has of reflector g + 8 c. Where both products read these
+  // very entries, a swizzle spreads that over the banks.
   DEVICE T& at(int c, int i, int g, int t) {
-    return entries[c][i / kPerAccess][(4 * g + t) ^ (g & 6)][i % kPerAccess];
+    return entries[c][i / kPerAccess][(4 * g + t) ^ (Operand::kNeedsScaling ? 0 : g & 6)]
+                  [i % kPerAccess];
   }
 
   // What lies outside the panel becomes zero.
@@ -53,32 +54,51 @@ struct StagedGroup {
     }
   }
 
-  // The panel's `top` group holds R over the reflectors.
-  DEVICE void make_operands(const Lane& lane, bool top, Operand (&v)[2][2]) {
-    Run<T> own[4][2];
-#pragma unroll
-    for (int i = 0; i < 32; ++i) own[i / 8][i / 4 % 2].at[i % 4] = at(i / 8, i % 8, lane.g, lane.t);
-    if (top) {
+  // For the panel's top group, which holds R over the reflectors.
+  DEVICE void make_unit_lower(const Lane& lane) {
+#pragma unroll 1
+    for (int c = 0; c < 4; ++c) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        Run<T>& run = own[i / 2][i % 2];
-        if (i / 4 == i % 2) make_unit_lower(run, 4 * lane.t, lane.g + i / 2 % 2 * 8);
-        if (i / 4 > i % 2) run = {};
-#pragma unroll
-        for (int e = 0; e < 4 && !Operand::kNeedsScaling; ++e)
-          at(i / 2, i % 2 * 4 + e, lane.g, lane.t) = run.at[e];
+        const int below = i / 4 * 16 + 4 * lane.t + i % 4 - (lane.g + 8 * c);
+        if (below <= 0) at(c, i, lane.g, lane.t) = below == 0;
       }
-    }
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const Block<T> block = block_of(own[i / 2 * 2][i % 2], own[i / 2 * 2 + 1][i % 2]);
-      v[i / 2][i % 2] = Operand::of(block.times(kUnitHeight<Operand>));
-      if (Operand::kNeedsScaling) blocks[i / 2][i % 2].store(lane, v[i / 2][i % 2]);
     }
   }
 
-  // The transpose of what `make_operands` gave, once the warp has passed a barrier.
+  DEVICE Block<T> fetched(const Lane& lane, int of_reflectors, int of_rows) {
+    Run<T> runs[2];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      runs[i / 4].at[i % 4] = at(2 * of_reflectors + i / 4, 4 * of_rows + i % 4, lane.g, lane.t);
+    }
+    return block_of(runs[0], runs[1]);
+  }
+
+  // Comes between the fetch and the products.
+  DEVICE void prepare(const Lane& lane) {
+    if constexpr (Operand::kNeedsScaling) {
+      Block<T> own[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) own[i] = fetched(lane, i / 2, i % 2);
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        blocks[i / 2][i % 2].store(lane, Operand::of(own[i].times(kUnitHeight<Operand>)));
+      }
+    }
+    __syncwarp();
+  }
+
+  // A block of V'.
+  DEVICE Operand operand(const Lane& lane, int of_reflectors, int of_rows) {
+    if constexpr (Operand::kNeedsScaling) {
+      return blocks[of_reflectors][of_rows].load(lane, Side::kRight);
+    } else {
+      return Operand::of(fetched(lane, of_reflectors, of_rows));
+    }
+  }
+
   DEVICE Operand transposed(const Lane& lane, int of_reflectors, int of_rows) {
     if constexpr (Operand::kNeedsScaling) {
       return blocks[of_reflectors][of_rows].load(lane, Side::kRightTransposed);

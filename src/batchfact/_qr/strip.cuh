@@ -51,6 +51,14 @@ struct Strip {
 
   DEVICE int group(int slot) const { return first_group + slot * group_step; }
 
+  // Or -1, if another warp holds that group.
+  DEVICE int slot_of(int wanted) const {
+    int found = -1;
+#pragma unroll
+    for (int slot = 0; slot < GROUPS; ++slot) found = group(slot) == wanted ? slot : found;
+    return found;
+  }
+
   // Calls visit(run, the first row of the lane's runs in its group, how far down from that it is,
   // its column).
   template <class Visit>
@@ -105,12 +113,3 @@ struct Strip {
     });
   }
 };
-
-// Turns a run of a panel's stored column `col`, from row `row`, into that of its reflector.
-template <typename T>
-DEVICE void make_unit_lower(Run<T>& run, int row, int col) {
-#pragma unroll
-  for (int e = 0; e < 4; ++e) {
-    if (e <= col - row) run.at[e] = e == col - row;
-  }
-}

@@ -6,7 +6,8 @@
 //   C += V Y    each warp over its own rows
 // All three are computed transposed, so that C and each result feed the next product as they lie.
 //
-// A strip too tall for that takes one panel in three launches: kProject, SumParts and kSubtract.
+// A strip too tall for that takes one panel in three launches: kProject, `sum_parts.cuh`,
+// kSubtract.
 #pragma once
 
 #include "_qr/cluster_sum.cuh"
@@ -32,6 +33,8 @@ struct QrUpdate {
   };
 
   static constexpr int kWidth = 16 * TILES;
+  // The tiles that share each read of V. Two in double would overflow the registers.
+  static constexpr int kTogether = sizeof(T) == 4 ? TILES : 1;
   static constexpr T kUnit = kUnitHeight<Operand>;
   using Columns = Strip<T, GROUPS, 2 * TILES, ALIGNED>;
   using Staged = StagedGroup<Operand, ALIGNED>;
@@ -65,7 +68,6 @@ struct QrUpdate {
   Shared& shared = static_shared<Shared>();
   OfWarp& own = dynamic_shared<OfWarp>()[lane.warp];
 
-  // Each slot is a batch of copies, so that `project` can wait slot by slot.
   DEVICE void fetch(const StoredPanel<T>& panel, int slot) const {
     if (panel.reaches(c.group(slot))) own.v[slot].fetch(lane, panel, c.group(slot));
     if (slot == GROUPS - 1 && panel.rows > 0) {
@@ -79,27 +81,41 @@ struct QrUpdate {
     return block_of(c.runs[slot][2 * tile][half], c.runs[slot][2 * tile + 1][half]);
   }
 
-  DEVICE void project(const StoredPanel<T>& panel) const {
-    Block<T> w[TILES][2] = {};
-#pragma unroll
+  // A loop that is rolled keeps the code in the instruction cache.
+  DEVICE void prepare(const StoredPanel<T>& panel) const {
+    wait_for_copies(0);
+    if (const int slot = c.slot_of(panel.index); slot >= 0) own.v[slot].make_unit_lower(lane);
+#pragma unroll 1
     for (int slot = 0; slot < GROUPS; ++slot) {
-      if (!panel.reaches(c.group(slot))) continue;
-      wait_for_copies(GROUPS - 1 - slot);
-      Operand v[2][2];
-      own.v[slot].make_operands(lane, c.group(slot) == panel.index, v);
-      if (pass() == UpdatePass::kSubtract) continue;
-#pragma unroll
-      for (int tile = 0; tile < TILES; ++tile) {
-        const Operand left[2] = {Operand::of(block(slot, tile, 0)),
-                                 Operand::of(block(slot, tile, 1))};
-        add_block_products(w[tile][0], left, v[0], 1 / kUnit);
-        add_block_products(w[tile][1], left, v[1], 1 / kUnit);
-      }
+      if (panel.reaches(c.group(slot))) own.v[slot].prepare(lane);
     }
+  }
+
+  DEVICE void project(const StoredPanel<T>& panel) const {
 #pragma unroll
-    for (int i = 0; i < 4 * TILES; ++i) {
-      const T(&sums)[4] = w[i / 4][i / 2 % 2].at[i % 2];
-      own.w.at(i / 4, i % 4, lane) = {{sums[0], sums[1], sums[2], sums[3]}};
+    for (int first = 0; first < TILES; first += kTogether) {
+      Block<T> w[kTogether][2] = {};
+#pragma unroll
+      for (int slot = 0; slot < GROUPS; ++slot) {
+        if (!panel.reaches(c.group(slot))) continue;
+        Operand left[kTogether][2];
+#pragma unroll
+        for (int i = 0; i < 2 * kTogether; ++i) {
+          left[i / 2][i % 2] = Operand::of(block(slot, first + i / 2, i % 2));
+        }
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          const Operand v[2] = {own.v[slot].operand(lane, half, 0),
+                                own.v[slot].operand(lane, half, 1)};
+#pragma unroll
+          for (int i = 0; i < kTogether; ++i) add_block_products(w[i][half], left[i], v, 1 / kUnit);
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < 4 * kTogether; ++i) {
+        const T(&sums)[4] = w[i / 4][i / 2 % 2].at[i % 2];
+        own.w.at(first + i / 4, i % 4, lane) = {{sums[0], sums[1], sums[2], sums[3]}};
+      }
     }
   }
 
@@ -112,17 +128,17 @@ struct QrUpdate {
     __syncthreads();
     if (pass() == UpdatePass::kWhole && args.parts > 1) {
       shared.cluster.add(args.parts, round, runs, of_block, shared.w.runs);
-      return;
-    }
-    Small* const scratch = reinterpret_cast<Small*>(address_in(args.problem.table->scratch));
+    } else {
+      Small* const scratch = reinterpret_cast<Small*>(address_in(args.problem.table->scratch));
 #pragma unroll 1
-    for (int i = threadIdx.x; i < runs; i += blockDim.x) {
-      if (pass() == UpdatePass::kSubtract) {
-        shared.w.runs[i] = scratch[blockIdx.x - blockIdx.x % unsigned(args.parts)].runs[i];
-      } else if (pass() == UpdatePass::kProject) {
-        scratch[blockIdx.x].runs[i] = of_block(i);
-      } else {
-        shared.w.runs[i] = of_block(i);
+      for (int i = threadIdx.x; i < runs; i += blockDim.x) {
+        if (pass() == UpdatePass::kSubtract) {
+          shared.w.runs[i] = scratch[blockIdx.x - blockIdx.x % unsigned(args.parts)].runs[i];
+        } else if (pass() == UpdatePass::kProject) {
+          scratch[blockIdx.x].runs[i] = of_block(i);
+        } else {
+          shared.w.runs[i] = of_block(i);
+        }
       }
     }
     __syncthreads();
@@ -149,34 +165,40 @@ struct QrUpdate {
   }
 
   DEVICE void subtract(const StoredPanel<T>& panel, const StoredPanel<T>& next) const {
-    Operand y[TILES][2];
 #pragma unroll
-    for (int i = 0; i < 2 * TILES; ++i)
-      y[i / 2][i % 2] = shared.y[i / 2][i % 2].load(lane, Side::kLeft);
+    for (int first = 0; first < TILES; first += kTogether) {
+      Operand y[kTogether][2];
 #pragma unroll
-    for (int slot = 0; slot < GROUPS; ++slot) {
-      if (panel.reaches(c.group(slot))) {
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const Operand v[2] = {own.v[slot].transposed(lane, 0, half),
-                                own.v[slot].transposed(lane, 1, half)};
-#pragma unroll
-          for (int tile = 0; tile < TILES; ++tile) {
-            Block<T> sum = block(slot, tile, half);
-            add_block_products(sum, y[tile], v, 1 / kUnit);
-            c.runs[slot][2 * tile][half] = run_of(sum, 0);
-            c.runs[slot][2 * tile + 1][half] = run_of(sum, 1);
-          }
-        }
-        __syncwarp();
+      for (int i = 0; i < 2 * kTogether; ++i) {
+        y[i / 2][i % 2] = shared.y[first + i / 2][i % 2].load(lane, Side::kLeft);
       }
-      fetch(next, slot);
+#pragma unroll
+      for (int slot = 0; slot < GROUPS; ++slot) {
+        if (panel.reaches(c.group(slot))) subtract_from(slot, first, y);
+        __syncwarp();
+        if (first + kTogether == TILES) fetch(next, slot);
+      }
+    }
+  }
+
+  DEVICE void subtract_from(int slot, int first, const Operand (&y)[kTogether][2]) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const Operand v[2] = {own.v[slot].transposed(lane, 0, half),
+                            own.v[slot].transposed(lane, 1, half)};
+#pragma unroll
+      for (int tile = first; tile < first + kTogether; ++tile) {
+        Block<T> sum = block(slot, tile, half);
+        add_block_products(sum, y[tile - first], v, 1 / kUnit);
+        c.runs[slot][2 * tile][half] = run_of(sum, 0);
+        c.runs[slot][2 * tile + 1][half] = run_of(sum, 1);
+      }
     }
   }
 
   DEVICE void apply(int turn, const StoredPanel<T>& panel, const StoredPanel<T>& next) const {
-    project(panel);
-    wait_for_copies(0);
+    prepare(panel);
+    if (pass() != UpdatePass::kSubtract) project(panel);
     add_up_warps(kRuns, turn + (Operand::kNeedsScaling && !args.forms_q));
     if (pass() == UpdatePass::kProject) return;
     if (lane.warp < 2 * TILES) weigh();
@@ -186,25 +208,23 @@ struct QrUpdate {
 
   // For each of the lane's columns, the power of two that brings its 1-norm near `kUnit`.
   // Reflections keep the 2-norm, which is no larger, so no operand can then overflow.
-  DEVICE Run<T> find_units() const {
-    Run<T> units = {{1 / kUnit, 1 / kUnit, 1 / kUnit, 1 / kUnit}};
-    if (args.forms_q) return units;
-    const Team<4, 1, kWarpSize> quad;
+  DEVICE void find_units(T (&units)[2 * TILES]) const {
+    if (!args.forms_q) {
+      const Team<4, 1, kWarpSize> quad;
+#pragma unroll
+      for (int col = 0; col < 2 * TILES; ++col) {
+        T sum = 0;
+#pragma unroll
+        for (int i = 0; i < 8 * GROUPS; ++i) sum += fabs(c.runs[i / 8][col][i / 4 % 2].at[i % 4]);
+        own.w.at(0, 0, lane).at[col] = quad.column_sum(sum);
+      }
+      add_up_warps(kWarpSize, 0);
+    }
 #pragma unroll
     for (int col = 0; col < 2 * TILES; ++col) {
-      T sum = 0;
-#pragma unroll
-      for (int i = 0; i < 8 * GROUPS; ++i) sum += fabs(c.runs[i / 8][col][i / 4 % 2].at[i % 4]);
-      units.at[col] = quad.column_sum(sum);
+      const T norm = args.forms_q ? T(1) : shared.w.at(0, 0, lane).at[col];
+      units[col] = binade(fmin(norm, Limits<T>::kLargest) * (2 / kUnit));
     }
-    own.w.at(0, 0, lane) = units;
-    add_up_warps(kWarpSize, 0);
-#pragma unroll
-    for (int col = 0; col < 2 * TILES; ++col) {
-      units.at[col] =
-          binade(fmin(shared.w.at(0, 0, lane).at[col], Limits<T>::kLargest) * (2 / kUnit));
-    }
-    return units;
   }
 
   template <class Factor>
@@ -253,37 +273,17 @@ struct QrUpdate {
 #pragma unroll
     for (int slot = 0; slot < GROUPS; ++slot) update.fetch(panel_of(0), slot);
 
-    Run<T> units;
+    T units[2 * TILES];
     if constexpr (Operand::kNeedsScaling) {
-      units = update.find_units();
-      update.scale([&](int col) { return inverse_binade(units.at[col]); });
+      update.find_units(units);
+      update.scale([&](int col) { return inverse_binade(units[col]); });
     }
 #pragma unroll 1
     for (int turn = 0; turn < turns; ++turn) {
       update.apply(turn, panel_of(turn), panel_of(turn + 1));
     }
     let_next_kernel_start();
-    if constexpr (Operand::kNeedsScaling) update.scale([&](int col) { return units.at[col]; });
+    if constexpr (Operand::kNeedsScaling) update.scale([&](int col) { return units[col]; });
     if (update.pass() != UpdatePass::kProject) c.store(target);
-  }
-};
-
-// Adds up the W of all the parts of each item, into the place of its first part.
-template <typename T>
-struct SumParts {
-  struct Arguments {
-    QrProblem<T> problem;
-    int64 entries, parts;
-  };
-
-  DEVICE static void run(const Arguments& args) {
-    wait_for_previous_kernel();
-    const int64 index = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-    T* const first = reinterpret_cast<T*>(address_in(args.problem.table->scratch)) +
-                     index / args.entries * args.entries * args.parts + index % args.entries;
-    double sum = 0;
-#pragma unroll 16
-    for (int part = 0; part < args.parts; ++part) sum += first[part * args.entries];
-    *first = sum;
   }
 };

@@ -12,7 +12,7 @@ from batchfact._runtime.kernel import Kernel
 from batchfact._runtime.layout import Layout, ceil_div
 from batchfact._runtime.program import Step
 
-_FEWEST_WARPS = 4  # that the product with T takes
+FEWEST_WARPS = 4  # that the product with T takes
 _SUM_THREADS = 64
 _SPARE_ENTRIES = 64  # of shared memory, for `cluster_sum.cuh`
 _MOST_SCRATCH_BYTES = 2**24
@@ -66,7 +66,7 @@ class Update:
     def _spread(self) -> tuple[int, int]:
         rows = self.problem.rows_from(self.panels.start)
         parts, warps = self.shape.spread(rows, self.problem.schedule.most_blocks)
-        return parts, max(warps, _FEWEST_WARPS)
+        return parts, max(warps, FEWEST_WARPS)
 
     @property
     def _fits(self) -> bool:
@@ -106,7 +106,7 @@ class Update:
 
     def _sum_parts(self, items: range) -> Step:
         c_type, entries = f"SumParts<{self.problem.c_type}>", PANEL * self.shape.width
-        kernel = Kernel("batchfact_qr_sum_parts", "_qr/update.cuh", c_type, _SUM_THREADS)
+        kernel = Kernel("batchfact_qr_sum_parts", "_qr/sum_parts.cuh", c_type, _SUM_THREADS)
         arguments = self.problem.pack(entries, self._spread[0])
         return Step(kernel, len(items) * entries // _SUM_THREADS, _SUM_THREADS, arguments)
 

@@ -1,7 +1,7 @@
 """Times and checks each contender on one case."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from batchfact.bench import _contracts, _families, _timing
-from batchfact.bench._contenders import OURS, VENDORS, Contender
+from batchfact.bench._contenders import OURS, VENDORS, Contender, ours
 from batchfact.bench._jobs import Job, Run
 from batchfact.bench._suites import Case, route_of
 
@@ -19,6 +19,7 @@ _LARGEST_ORDER_FOR_LAPACK = 1024
 # batched routines by 16 matrices, the fewest that a time is ever scaled from.
 _PARTS = (4, *(16 * 8**step for step in range(10)))
 _SLOW_SECONDS = 0.1
+_MOST_JOBS_A_ROUND = 8
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,19 @@ def _inputs(case: Case, device: torch.device) -> list[Tensor]:
     ]
 
 
+@functools.cache
+def _bounds_of_largest(call: str, family: str, dtype: torch.dtype) -> _contracts.Bounds:
+    """LAPACK's error grows with n, so its error on a smaller matrix is a stricter bound."""
+    case = Case(call, 1, _LARGEST_ORDER_FOR_LAPACK, _LARGEST_ORDER_FOR_LAPACK)
+    return _contracts.bounds(
+        call, _families.generate(case.problem, family, case.shape, dtype), "full"
+    )
+
+
 def _bounds(case: Case, A: Tensor) -> _contracts.Bounds:
     needs_lapack = _contracts.contract_of(case.precision, case.dtype) == "full"
     if needs_lapack and min(case.m, case.n) > _LARGEST_ORDER_FOR_LAPACK:
-        # LAPACK's error grows with n, so its error on a smaller matrix is a stricter bound.
-        shape = (1, _LARGEST_ORDER_FOR_LAPACK, _LARGEST_ORDER_FOR_LAPACK)
-        A = _families.generate(case.problem, case.family, shape, case.dtype)
+        return _bounds_of_largest(case.call, case.family, case.dtype)
     few = max(1, min(16, 2**20 // (case.m * case.n)))
     return _contracts.bounds(case.call, A[:few], case.precision)
 
@@ -96,37 +104,47 @@ def _summed_up(
     )
 
 
+def _time(
+    run: Run, inputs: Sequence[Tensor], budget: float, is_warm: bool
+) -> tuple[_timing.Timing, int | None]:
+    """With the peak of memory."""
+    for _ in range(0 if is_warm else 2):  # a second call may still set things up, as a graph
+        run(inputs[0])
+    seconds, peak = _timing.seconds_and_peak(run, inputs[0])
+    return _timing.time_calls(run, inputs[: max(1, int(budget / 8 / seconds))], budget), peak
+
+
 def _measure(
-    case: Case,
+    limits: Mapping[Case, _contracts.Bounds],
     contender: Contender,
     inputs: Sequence[Tensor],
-    limits: _contracts.Bounds,
     budget: float,
-) -> Measurement:
-    part = case.batch
+) -> list[Measurement]:
+    """One timing, judged for each of these cases."""
+    batch = part = len(inputs[0])
     if contender.name in VENDORS:
         part = _affordable_batch(contender, inputs[0], budget)
     elif contender.name != OURS:
         inputs = [A.clone() for A in inputs]  # an entry might write to its input
     inputs = [A[:part] for A in inputs]
-    peak = _timing.peak_bytes(contender.run, inputs[0])
-    if contender.name not in VENDORS:
-        contender.run(inputs[0])  # a second call may still set things up, as a graph
-    calls = max(1, int(budget / 8 / _timing.wall_seconds(contender.run, inputs[0])))
-    timing = _timing.time_calls(contender.run, inputs[:calls], budget)
+    timing, peak = _time(contender.run, inputs, budget, contender.name in VENDORS)
 
-    verdicts = [
-        _contracts.judge(case.call, A, contender.results(returned), case.precision, limits)
-        for A, returned in zip(inputs, timing.returned, strict=False)
-    ]
-    return _summed_up(timing, verdicts, peak, part, case.batch)
+    def verdicts(case: Case) -> list[_contracts.Verdict]:
+        return [
+            _contracts.judge(
+                case.call, A, contender.results(returned), case.precision, limits[case]
+            )
+            for A, returned in zip(inputs, timing.returned, strict=False)
+        ]
+
+    return [_summed_up(timing, verdicts(case), peak, part, batch) for case in limits]
 
 
-def _or_failure(measure: Callable[[], Measurement]) -> dict[str, Any]:
+def _or_failure(measure: Callable[[], list[Measurement]], count: int = 1) -> list[dict[str, Any]]:
     try:
-        return asdict(measure())
+        return list(map(asdict, measure()))
     except Exception as error:  # one contender's failure is a result, and the rest go on
-        return asdict(Measurement(failure=f"{type(error).__name__}: {error}"[:200]))
+        return [asdict(Measurement(failure=f"{type(error).__name__}: {error}"[:200]))] * count
 
 
 def _entry(case: Case, device: torch.device, measurements: dict[str, Any]) -> dict[str, Any]:
@@ -139,31 +157,34 @@ def _entry(case: Case, device: torch.device, measurements: dict[str, Any]) -> di
     }
 
 
-def measure_case(
-    case: Case, contenders: Iterable[Contender], device: torch.device, budget: float
-) -> dict[str, Any]:
-    """One entry of the JSON's `cases`. Each contender is timed for about `budget` seconds."""
-    inputs = _inputs(case, device)
-    limits = _bounds(case, inputs[0])
-    measurements = {}
-    for contender in contenders:
+def measure_cases(
+    cases: Sequence[Case], others: Iterable[Contender], device: torch.device, budget: float
+) -> list[dict[str, Any]]:
+    """Entries of the JSON's `cases`, for one shape at each precision.
+
+    Each contender is timed for about `budget` seconds. The others have one precision, and run once.
+    """
+    inputs = _inputs(cases[0], device)
+    limits = {case: _bounds(case, inputs[0]) for case in cases}
+    measurements: dict[Case, dict[str, Any]] = {case: {} for case in cases}
+    turns = [(ours(case), {case: limits[case]}) for case in cases] + [(x, limits) for x in others]
+    for contender, judged in turns:
         with contender.settings():
-            measure = functools.partial(_measure, case, contender, inputs, limits, budget)
-            measurements[contender.name] = _or_failure(measure)
-    return _entry(case, device, measurements)
+            measure = functools.partial(_measure, judged, contender, inputs, budget)
+            for case, found in zip(judged, _or_failure(measure, len(judged)), strict=True):
+                measurements[case][contender.name] = found
+    return [_entry(case, device, measurements[case]) for case in cases]
 
 
 def measure_job(job: Job, device: torch.device, budget: float) -> dict[str, Any]:
     """The same for a job, whose shape and route are those of its first factorization."""
     task, case = job.make(job, device), Case(job.call, *job.shape)
 
-    def measure(run: Run) -> Measurement:
-        peak = _timing.peak_bytes(run, task.input)
-        run(task.input)  # a second call may still set things up, as a graph
-        timing = _timing.time_calls(run, [task.input], budget)
-        return _summed_up(timing, [task.judge(timing.returned[0])], peak, case.batch, case.batch)
+    def measure(name: str) -> list[Measurement]:
+        run = task.runs[name]
+        is_warm = name != OURS and _timing.wall_seconds(run, task.input) > _SLOW_SECONDS
+        timing, peak = _time(run, [task.input] * _MOST_JOBS_A_ROUND, budget, is_warm)
+        return [_summed_up(timing, [task.judge(timing.returned[0])], peak, case.batch, case.batch)]
 
-    measurements = {
-        name: _or_failure(functools.partial(measure, run)) for name, run in task.runs.items()
-    }
+    measurements = {name: _or_failure(functools.partial(measure, name))[0] for name in task.runs}
     return _entry(case, device, measurements) | {"call": job.name, "label": job.label}

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 25
+_SECONDS_FOR_ONE_ROUND = 0.1  # a call this long varies little
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,13 @@ def wall_seconds(run: Callable[[Tensor], Any], A: Tensor) -> float:
     return time.perf_counter() - start
 
 
-def peak_bytes(run: Callable[[Tensor], Any], A: Tensor) -> int | None:
-    """The most memory that one call takes from torch's allocator, results included."""
+def seconds_and_peak(run: Callable[[Tensor], Any], A: Tensor) -> tuple[float, int | None]:
+    """With the most memory that one call takes from torch's allocator, results included."""
     if not A.is_cuda:
-        return None
+        return wall_seconds(run, A), None
     torch.cuda.reset_peak_memory_stats(A.device)
     before = torch.cuda.memory_allocated(A.device)
-    run(A)
-    return torch.cuda.max_memory_allocated(A.device) - before
+    return wall_seconds(run, A), torch.cuda.max_memory_allocated(A.device) - before
 
 
 def _on_host(run: Callable[[Tensor], Any], inputs: Sequence[Tensor]) -> Timing:
@@ -73,7 +73,8 @@ def time_calls(run: Callable[[Tensor], Any], inputs: Sequence[Tensor], budget: f
     while True:
         last = _round(run, inputs)
         rounds.append((last.seconds, last.host_seconds))
-        out_of_time = len(rounds) >= _FEWEST_ROUNDS and time.perf_counter() > deadline
+        is_enough = len(rounds) >= _FEWEST_ROUNDS or last.seconds > _SECONDS_FOR_ONE_ROUND
+        out_of_time = is_enough and time.perf_counter() > deadline
         if out_of_time or len(rounds) == _MOST_ROUNDS:
             seconds, host_seconds = map(statistics.median, zip(*rounds, strict=True))
             return Timing(seconds, host_seconds, last.returned)

@@ -1,5 +1,6 @@
 """The cases of `batchfact check`: every family on each side of every change of kernel."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import batchfact
 from batchfact import _inventory
 from batchfact._arguments import Precision
 from batchfact._runtime.card import Card
+from batchfact._runtime.kernel import Kernel
 from batchfact.bench import _contracts, _families
 from batchfact.bench._hard_inputs import HARD_INPUTS
 from batchfact.bench._suites import parse_shape
@@ -20,11 +22,8 @@ _SETTINGS: tuple[tuple[str, Precision], ...] = (
     ("float32", "fast"),
     ("float64", "full"),
 )
-# Plans change their kernels only at these orders.
-_ORDERS = [
-    *range(1, 17),
-    *(n + step for n in range(16, 1025, 8) for step in (-1, 0, 1) if n + step > 16),
-]
+# Above this order, plans change their kernels only at or just after a multiple of 8.
+_LARGEST_ANY_ORDER = 16
 _RECTANGLES = (
     (5, 3),
     (3, 5),
@@ -48,14 +47,18 @@ class Outcome:
 
 
 def _orders(call: str, dtype: torch.dtype, card: Card, largest: int) -> list[int]:
-    def kernels(n: int) -> frozenset[str]:
-        # Alignment alone is no boundary: each real one has an aligned side and an unaligned one.
-        names = (kernel.c_type for kernel in _inventory.kernels(call, n, n, dtype, card))
-        return frozenset(name.replace("true", "false") for name in names)
+    @functools.cache
+    def kernels(n: int) -> frozenset[Kernel]:
+        return frozenset(_inventory.kernels(call, n, n, dtype, card))
 
-    orders = {n: kernels(n) for n in _ORDERS if n <= largest}
-    changes = (pair for pair in itertools.pairwise(orders) if orders[pair[0]] != orders[pair[1]])
-    return sorted({1, *itertools.chain(*changes), *(n for n in (200, 257) if n <= largest)})
+    # Only aligned orders are compared. Each boundary then has an aligned side and an unaligned one.
+    probes = [*range(1, _LARGEST_ANY_ORDER), *range(_LARGEST_ANY_ORDER, largest + 8, 8)]
+    orders = {1, 200, 257}
+    for low, high in itertools.pairwise(probes):
+        if kernels(low) != kernels(high):
+            is_early = high == low + 1 or kernels(low + 4) != kernels(low)
+            orders |= {low, low + 1} if is_early else {high - 1, high}
+    return sorted(n for n in orders if n <= largest)
 
 
 def names(call: str, card: Card, largest: int) -> Iterator[str]:

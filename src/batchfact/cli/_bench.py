@@ -66,21 +66,24 @@ def _jobs(options: argparse.Namespace) -> list[Any]:
     raise ValueError(f"the suite jobs has no shapes for {', '.join(options.call)}")
 
 
-def _cases(options: argparse.Namespace, suite: str, device: torch.device) -> list[Any]:
+def _cases(options: argparse.Namespace, suite: str, device: torch.device) -> list[list[Any]]:
+    """Each shape at each precision."""
     if (options.dtype or options.family) and not options.shape:
         raise ValueError("--dtype and --family go with --shape")
     precisions = options.precision or (["fast", "full"] if suite == "contest" else ["full"])
     if suite == "jobs":
-        return _jobs(options)
+        return [[job] for job in _jobs(options)]
     cases = [
-        replace(case, precision=precision)
+        case
         for call in options.call or CALLS
-        for precision in precisions
         for case in (_own_cases(options, call) if options.shape else SUITES[suite](call, device))
     ]
     if not cases:
         raise ValueError(f"the suite {suite} has no shapes for {', '.join(options.call)}")
-    return list(dict.fromkeys(cases))
+    return [
+        [replace(case, precision=x) for x in dict.fromkeys(precisions)]
+        for case in dict.fromkeys(cases)
+    ]
 
 
 def _check_destinations(options: argparse.Namespace) -> None:
@@ -97,7 +100,7 @@ def _measure(options: argparse.Namespace) -> _record.Record:
     from tqdm import tqdm
 
     from batchfact.bench._jobs import Job
-    from batchfact.bench._measure import measure_case, measure_job
+    from batchfact.bench._measure import measure_cases, measure_job
 
     on_gpu = torch.cuda.is_available()
     device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
@@ -115,17 +118,19 @@ def _measure(options: argparse.Namespace) -> _record.Record:
 
     record = _record.new(suite, shlex.join(["batchfact", *sys.argv[1:]]), device)
     print(_report.HEADER)
-    for case in (progress := tqdm(cases, unit="shape", leave=False, disable=None)):
+    for variants in (progress := tqdm(cases, unit="shape", leave=False, disable=None)):
+        case = variants[0]
         progress.set_description(f"{case.call} {case.label}")
         if isinstance(case, Job):
-            record["cases"].append(measure_job(case, device, budget))
+            entries = [measure_job(case, device, budget)]
         else:
-            contenders = [_contenders.ours(case), *_contenders.vendors(case, device)]
+            others = list(_contenders.vendors(case, device))
             # Contest entries take batches of square float32 matrices.
             if case.dtype == torch.float32 and case.m == case.n:
-                contenders += [peer.contender(case) for peer in peers]
-            record["cases"].append(measure_case(case, contenders, device, budget))
-        progress.write("\n".join(_report.rows(record["cases"][-1])))
+                others += [peer.contender(case) for peer in peers]
+            entries = measure_cases(variants, others, device, budget)
+        record["cases"] += entries
+        progress.write("\n".join(row for entry in entries for row in _report.rows(entry)))
         if options.json:
             _record.save(record, options.json)
     return record
