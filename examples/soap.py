@@ -43,4 +43,4 @@ def train(width: int = 128, layers: int = 2, steps: int = 41, length: int = 16) 
 
 
 if __name__ == "__main__":
-    timing.compare(train)
+    timing.compare(train, rounds=3)

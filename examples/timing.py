@@ -1,6 +1,7 @@
 """Runs a program with and without `batchfact.accelerate`, for the examples beside this file."""
 
 import contextlib
+import statistics
 import time
 from collections.abc import Callable
 
@@ -17,12 +18,17 @@ def now() -> float:
     return time.perf_counter()
 
 
-def compare(program: Callable[[], float]) -> None:
+def compare(program: Callable[[], float], rounds: int = 9) -> None:
     """`program` is ordinary torch code, and returns the figure by which its result is judged."""
-    for name, mode in (("torch", contextlib.nullcontext), ("batchfact", batchfact.accelerate)):
-        with mode() as handle:
-            for _ in range(2):  # the first run compiles and warms up
-                torch.manual_seed(0)
-                start, result, end = now(), program(), now()
-        print(f"{name:10} {end - start:8.4f} s, result {result:.7g}")
+    modes = {"torch": contextlib.nullcontext, "batchfact": batchfact.accelerate}
+    times: dict[str, list[float]] = {name: [] for name in modes}
+    results = {}
+    for _ in range(1 + rounds):  # in turns, so that a busy spell of the host hits both
+        for name, mode in modes.items():
+            torch.manual_seed(0)
+            with mode() as handle:
+                start, results[name], end = now(), program(), now()
+            times[name].append(end - start)
+    for name, (_, *warm) in times.items():  # the first run compiles
+        print(f"{name:10} {statistics.median(warm):8.4f} s, result {results[name]:.7g}")
     print(handle)

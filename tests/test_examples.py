@@ -55,7 +55,7 @@ def test_unchanged_code_under_accelerate(
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setattr(_accelerate, "_DISPATCH_KEY", device.type.upper())
     example = importlib.import_module(name)
-    example.timing.compare(lambda: run(example))
+    example.timing.compare(lambda: run(example), rounds=1)
     printed = capsys.readouterr().out
     theirs, ours = map(float, re.findall(r"result (\S+)", printed))
     assert ours == pytest.approx(theirs, rel=tolerance)

@@ -7,7 +7,7 @@ import collections
 import functools
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -16,7 +16,8 @@ from torch.autograd import forward_ad
 
 from batchfact import _arguments, _out, _takeovers
 from batchfact._arguments import Precision
-from batchfact._runtime.route import Route, to_torch
+from batchfact._runtime.call import remembered
+from batchfact._runtime.route import to_torch
 
 _DISPATCH_KEY = "CUDA" if torch.version.cuda else None
 
@@ -26,6 +27,10 @@ class Call(NamedTuple):
     shape: tuple[int, ...]
     dtype: torch.dtype
     why: str  # the name of our route, or the reason for passing the call on
+
+
+# What is recorded, and how to run the call unless it goes to torch.
+_Decision = tuple[Call, _takeovers.Run | None]
 
 
 class Acceleration:
@@ -66,13 +71,37 @@ _active: list[Acceleration] = []
 _libraries: list[torch.library.Library] = []  # dropping one would silently end its overrides
 
 
-def _record(name: str, A: Tensor, route: Route) -> Precision:
+def _record(call: Call, is_taken: bool) -> Precision:
     """Returns the precision of the latest acceleration."""
-    call = Call(name, tuple(A.shape), A.dtype, route.reason if route.is_torch else route.name)
     with _lock:
         for handle in _active:
-            (handle.passed if route.is_torch else handle.taken)[call] += 1
+            (handle.taken if is_taken else handle.passed)[call] += 1
         return _active[-1]._precision if _active else "full"
+
+
+def _decide(
+    takeover: _takeovers.Takeover,
+    outputs: Sequence[str],
+    args: Sequence[Any],
+    options: dict[str, Any],
+) -> _Decision:
+    out = [options[name] for name in outputs]
+    inputs = {name: value for name, value in options.items() if name not in outputs}
+    name, route, run = takeover(*args, **inputs)
+    if any(x.is_neg() or x.device != args[0].device for x in (*args, *out) if torch.is_tensor(x)):
+        route = to_torch("a tensor is lazily negated or on another device")
+    elif any(options[x].dtype != (torch.int32 if x == "info" else args[0].dtype) for x in outputs):
+        route = to_torch("out has another dtype")
+    why = route.reason if route.is_torch else route.name
+    return Call(name, tuple(args[0].shape), args[0].dtype, why), None if route.is_torch else run
+
+
+@remembered
+def _decisions(
+    takeover: _takeovers.Takeover, names: tuple[str, ...], *kinds: Any
+) -> list[_Decision]:
+    """A place for the decision on such arguments: making one takes longer than torch's own call."""
+    return []
 
 
 def _kernel(
@@ -83,24 +112,24 @@ def _kernel(
     *args: Any,
     **options: Any,
 ) -> Any:
-    out = [options[name] for name in outputs]
-    inputs = {name: value for name, value in options.items() if name not in outputs}
-    try:
-        name, route, run = takeover(*args, **inputs)
-    except RuntimeError:
-        return original.call_boxed(keys, *args, **options)  # which raises torch's own error
-    if any(x.is_neg() or x.device != args[0].device for x in (*args, *out) if torch.is_tensor(x)):
-        route = to_torch("a tensor is lazily negated or on another device")
-    elif any(options[x].dtype != (torch.int32 if x == "info" else args[0].dtype) for x in outputs):
-        route = to_torch("out has another dtype")
-    precision = _record(name, args[0], route)
-    if route.is_torch:
+    kinds = [
+        (x.shape, x.dtype, x.device, x.is_neg()) if isinstance(x, Tensor) else x
+        for x in (*args, *options.values())
+    ]
+    if not (place := _decisions(takeover, tuple(options), *kinds)):
+        try:
+            place.append(_decide(takeover, outputs, args, options))
+        except RuntimeError:
+            return original.call_boxed(keys, *args, **options)  # which raises torch's own error
+    call, run = place[0]
+    precision = _record(call, run is not None)
+    if run is None:
         return original.call_boxed(keys, *args, **options)
-    # torch differentiates above this kernel, in both modes.
-    with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
-        results = run(precision)
-        results = _out.deliver(name, results, out) if out else tuple(results)
-    return results if len(results) > 1 else results[0]
+    results = run(precision == "fast", *args)
+    if outputs:
+        with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):  # torch differentiates
+            results = _out.deliver(call.name, results, [options[name] for name in outputs])
+    return tuple(results) if len(results) > 1 else results[0]
 
 
 def _override(key: str) -> None:

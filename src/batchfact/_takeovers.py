@@ -3,17 +3,34 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from batchfact import _arguments, _linalg, _solves
-from batchfact._arguments import Precision
+from batchfact import _arguments, _failures, _linalg, _ops, _solves
 from batchfact._blas import solve
 from batchfact._explain import route_of
+from batchfact._runtime.layout import MAX_LEVELS
 from batchfact._runtime.route import Route, to_torch
 
-# The public name, the route, and the call itself. Making one raises for wrong arguments.
-Offer = tuple[str, Route, Callable[[Precision], Sequence[Tensor]]]
+# Takes whether the precision is "fast", and the operator's positional arguments.
+Run = Callable[..., Sequence[Tensor]]
+# The public name, the route, and how to run any call with such arguments. It holds no tensors, and
+# making one raises for wrong arguments.
+Offer = tuple[str, Route, Run]
 Takeover = Callable[..., Offer]
+
+
+def _public(function: Callable[..., Any], **options: Any) -> Run:
+    """One of our calls whose result does not depend on the precision."""
+
+    def run(_: bool, *args: Any) -> Any:
+        # torch differentiates above this kernel, in both modes.
+        with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
+            results = function(*args, **options)
+        return (results,) if isinstance(results, Tensor) else results
+
+    return run
 
 
 def _route(call: str, A: Tensor, mode: Any = "reduced") -> Route:
@@ -27,49 +44,61 @@ def _solve_route(A: Tensor, B: Tensor, left: bool = True) -> Route:
     return solve.route(shape, left, B.dtype, B.device)
 
 
-def _cholesky(A: Tensor, **options: Any) -> Offer:
-    route = _route("cholesky", A)
-    return "cholesky", route, lambda x: _linalg.cholesky_ex(A, **options, precision=x)
+def _cholesky(A: Tensor, upper: bool = False, check_errors: bool = False) -> Offer:
+    def run(fast: bool, A: Tensor) -> Any:
+        _, info = results = _ops.CHOLESKY.compute(A.detach(), upper, fast)
+        if check_errors:
+            _failures.check("cholesky_ex", info)
+        return results
+
+    return "cholesky", _route("cholesky", A), run
 
 
 def _qr(A: Tensor, mode: Any = "reduced") -> Offer:
-    return "qr", _route("qr", A, mode), lambda x: _linalg.qr(A, mode, precision=x)
+    return "qr", _route("qr", A, mode), _public(_linalg.qr)
 
 
 def _geqrf(A: Tensor) -> Offer:
-    return "geqrf", _route("geqrf", A), lambda x: _linalg.geqrf(A, precision=x)
+    return "geqrf", _route("geqrf", A), _public(_linalg.geqrf)
 
 
 def _householder_product(H: Tensor, tau: Tensor) -> Offer:
     name = "householder_product"
     _arguments.checked_reflectors(H, tau, "full")
     route = _route(name, H) if H.dtype == tau.dtype else to_torch("the dtypes differ")
-    return name, route, lambda x: [_linalg.householder_product(H, tau, precision=x)]
+    return name, route, _public(_linalg.householder_product)
 
 
 def _eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> Offer:
     name = "eigh" if compute_v else "eigvalsh"
     _arguments.names_upper(name, UPLO)
 
-    def run(precision: Precision) -> Any:
-        if compute_v:
-            return _linalg.eigh(A, UPLO, precision=precision)
-        return _linalg.eigvalsh(A, UPLO, precision=precision), A.new_empty(0)
+    def both(A: Tensor, *_: Any) -> Any:
+        return _linalg.eigh(A, UPLO) if compute_v else (_linalg.eigvalsh(A, UPLO), A.new_empty(0))
 
-    return name, _route(name, A), run
+    return name, _route(name, A), _public(both)
 
 
-def _solve_triangular(A: Tensor, B: Tensor, **options: Any) -> Offer:
-    route = _solve_route(A, B, options.get("left", True))
-    return "solve_triangular", route, lambda _: [_solves.solve_triangular(A, B, **options)]
+def _solve_triangular(
+    A: Tensor, B: Tensor, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Offer:
+    def directly(_: bool, A: Tensor, B: Tensor) -> Any:
+        return (solve.solve(A, B, upper, left, unitriangular),)
+
+    route = _solve_route(A, B, left)
+    # A single short launch gains on torch only if the host does little else.
+    if route.name == "substitution" and A.shape[:-2] == B.shape[:-2] and B.ndim <= MAX_LEVELS + 2:
+        return "solve_triangular", route, directly
+    options = {"upper": upper, "left": left, "unitriangular": unitriangular}
+    return "solve_triangular", route, _public(_solves.solve_triangular, **options)
 
 
 def _cholesky_solve(B: Tensor, L: Tensor, upper: bool = False) -> Offer:
-    return "cholesky_solve", _solve_route(L, B), lambda _: [_solves.cholesky_solve(B, L, upper)]
+    return "cholesky_solve", _solve_route(L, B), _public(_solves.cholesky_solve)
 
 
 def _cholesky_inverse(L: Tensor, upper: bool = False) -> Offer:
-    return "cholesky_inverse", _solve_route(L, L), lambda _: [_solves.cholesky_inverse(L, upper)]
+    return "cholesky_inverse", _solve_route(L, L), _public(_solves.cholesky_inverse)
 
 
 OF_OPERATOR: dict[str, Takeover] = {

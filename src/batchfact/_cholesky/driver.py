@@ -41,7 +41,7 @@ def _prepare_jittered(
     options: tuple[bool, bool, float, int],
 ) -> Callable[[torch.Tensor], jittered.Results]:
     upper, fast, first, retries = options
-    route = plan.route(shape, dtype, device)
+    route = plan.route(shape, dtype, device, retries=True)
     if route.is_torch:
         plain = functools.partial(factor, upper=upper, fast=fast)
         return lambda A: jittered.by_whole_batches(plain, A, first, retries)

@@ -1,5 +1,6 @@
 """Chooses the route of a Cholesky factorization."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -9,12 +10,13 @@ from batchfact._cholesky import registers, tiles
 from batchfact._runtime.card import Card
 from batchfact._runtime.kernel import Team, lone_thread
 from batchfact._runtime.layout import Layout, ceil_div
-from batchfact._runtime.route import Route, card_or_torch
+from batchfact._runtime.route import Route, card_or_torch, to_torch
 
 LARGEST_FOR_A_THREAD = 6
 LARGEST_FOR_SMALL_TILES = 448
 MOST_ENTRIES_FOR_SMALL_TILES = 2**25
 MOST_BYTES_FOR_ONE_BLOCK_EACH = 2**26
+LARGEST_LONE_DOUBLE = 6144
 # The gate of `fast` grows with n, and from here on it is five times the rounding error of fp16.
 SMALLEST_FOR_HALF = 1024
 
@@ -49,10 +51,10 @@ def schedule(batch: int, n: int, dtype: torch.dtype, fast: bool, card: Card) -> 
     crowded = n > LARGEST_FOR_SMALL_TILES and batch * n * n > MOST_ENTRIES_FOR_SMALL_TILES
     tile = LARGEST_TILE[dtype] if crowded else 64
     resident = min(256 // tile, card.shared_bytes // product_shared_bytes(tile))
-    # Little work is bound by the chain of leaves, which is faster alone on a multiprocessor.
-    is_light = tile > 64 or batch * n * n * dtype.itemsize <= MOST_BYTES_FOR_ONE_BLOCK_EACH
-    if is_light and batch * ceil_div(n, 64) <= card.multiprocessors:
-        resident = 1
+    # Few matrices are bound by the chain of leaves, which is faster on a quiet multiprocessor.
+    if batch * ceil_div(n, 64) <= card.multiprocessors:
+        is_light = tile > 64 or batch * n * n * dtype.itemsize <= MOST_BYTES_FOR_ONE_BLOCK_EACH
+        resident = 1 if is_light else min(2, resident)
     tries_half = fast and dtype == torch.float32 and n >= SMALLEST_FOR_HALF
     return tiles.Schedule(tile, resident * card.multiprocessors, tries_half)
 
@@ -65,6 +67,14 @@ def problem(
     )
 
 
-def route(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Route:
+def route(
+    shape: Sequence[int], dtype: torch.dtype, device: torch.device, retries: bool = False
+) -> Route:
     card = card_or_torch(shape, dtype, device)
-    return card if isinstance(card, Route) else plan(shape[-1], dtype)
+    if isinstance(card, Route):
+        return card
+    # torch is quick only on a single matrix, and cannot skip a retry that is not needed.
+    is_lone_double = dtype == torch.float64 and math.prod(shape[:-2]) == 1
+    if is_lone_double and shape[-1] > LARGEST_LONE_DOUBLE and not retries:
+        return to_torch("cuSOLVER is faster on one large float64 matrix")
+    return plan(shape[-1], dtype)
