@@ -117,3 +117,20 @@ def test_a_mismatched_right_hand_side(B, words):
         batchfact.solve_triangular(L, B, upper=False)
     with pytest.raises(RuntimeError, match=f"cholesky_solve: the right-hand side .*{words}"):
         batchfact.cholesky_solve(B, L)
+
+
+def test_the_inverse_of_a_kernel_matrix_keeps_its_digits(any_device):
+    """Joining the inverses of two halves by products alone loses three of them here."""
+    x = torch.linspace(0, 1, 301, dtype=torch.float64)
+    L = torch.linalg.cholesky(torch.exp(-((x[:, None] - x) ** 2) / 0.02) + 1e-10 * torch.eye(301))
+    expected = torch.cholesky_inverse(L)
+    error = batchfact.cholesky_inverse(L.to(any_device)).cpu() - expected
+    assert error.norm() < 1e-9 * expected.norm()
+
+
+def test_halves_take_a_triangle_that_is_partly_broadcast(device):
+    generator = torch.Generator().manual_seed(0)
+    L = torch.linalg.cholesky(sample("cholesky", 2, 70, torch.float64))[:, None]
+    B = torch.randn(2, 4, 70, 3, dtype=torch.float64, generator=generator)
+    X = batchfact.solve_triangular(L.to(device), B.to(device), upper=False)
+    torch.testing.assert_close(X.cpu(), torch.linalg.solve_triangular(L, B, upper=False))

@@ -58,7 +58,7 @@ def _of_qr(layout: Layout, dtype: torch.dtype, card: Card, job: Job) -> list[Ker
 
     def steps() -> Iterable[Step]:
         # A larger batch, or a complete Q, would take the same kernels in far more launches.
-        batch = min(layout.count, 2**28 // (m * n) + 1)
+        batch = min(layout.count, max(2**28 // (m * n), 2**15 // m) + 1)
         return blocked.steps(
             job, qr_plan.problem(batch, m, n, min(m, n), dtype, card), layout, min(m, n)
         )
@@ -73,7 +73,9 @@ def _of_eigh(layout: Layout, dtype: torch.dtype, card: Card, vectors: bool) -> l
 
 def _of_solve(layout: Layout, dtype: torch.dtype) -> list[Kernel]:
     n, leaf = layout.rows, substitute.LARGEST_ORDER[dtype]
-    orders = [] if solve.plan(layout.count, n, dtype).is_torch else [min(n, leaf), n % leaf or leaf]
+    orders = (
+        [] if solve.plan(layout.count, n, n, dtype).is_torch else [min(n, leaf), n % leaf or leaf]
+    )
     return [substitute.plan(order, sides, dtype)[1] for order in orders for sides in (1, 8)]
 
 

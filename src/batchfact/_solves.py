@@ -23,7 +23,8 @@ def _invert(T: Tensor, upper: bool) -> Tensor:
     # For an odd n the halves overlap by a row. Part of an inverse is the inverse of that part.
     first, second = _invert(torch.stack([T[..., :k, :k], T[..., -k:, -k:]]), False).unbind()
     X22 = second[..., k - n :, k - n :]
-    X21 = times(X22, times(T[..., k:, :k], -first))
+    # A product with X22 in place of this solve would cost kernel matrices many digits.
+    X21 = solve(T[..., k:, k:], times(-first.mT, T[..., k:, :k].mT).mT, upper=False)
     return torch.cat([torch.nn.functional.pad(first, (0, n - k)), torch.cat([X21, X22], -1)], -2)
 
 

@@ -32,8 +32,8 @@ def multiply(A: Tensor, B: Tensor) -> Tensor:
 
 
 def subtract(C: Tensor, A: Tensor, B: Tensor) -> None:
-    """C -= A @ B for stacks, at that precision. Autocast leaves operations in place alone."""
-    if _is_plain(A):
+    """C -= A @ B, at that precision. Autocast leaves operations in place alone."""
+    if C.ndim == 3 and _is_plain(A):
         C.baddbmm_(A, B, alpha=-1)
     else:
         C.sub_(multiply(A, B))

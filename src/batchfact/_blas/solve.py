@@ -8,24 +8,27 @@ from torch import Tensor
 
 from batchfact._blas import product, substitute
 from batchfact._runtime import call
-from batchfact._runtime.layout import MAX_LEVELS, column_major_strides, round_up
+from batchfact._runtime.layout import MAX_LEVELS, batch_levels, column_major_strides, round_up
 from batchfact._runtime.route import Route, card_or_torch, to_torch
 
 FEWEST_TO_HALVE = 8
+# Fewer triangles are halved too if together they have this many rows, and as many sides. The
+# leaves of float64 are too small for that to pay.
+FEWEST_ROWS_TO_HALVE = {torch.float32: 2048, torch.float64: math.inf}
 
 
-def plan(batch: int, n: int, dtype: torch.dtype) -> Route:
+def plan(batch: int, n: int, sides: int, dtype: torch.dtype) -> Route:
     if n <= substitute.LARGEST_ORDER[dtype]:
         return Route("substitution", f"a triangle of order {n} fits in shared memory")
-    if batch < FEWEST_TO_HALVE:
-        return to_torch("cuBLAS fills the card with each of a few large triangles")
+    if batch < FEWEST_TO_HALVE and batch * min(n, sides) < FEWEST_ROWS_TO_HALVE[dtype]:
+        return to_torch("cuBLAS is faster on a few triangles with little work")
     return Route("halves", f"a triangle of order {n} is halved until it fits in shared memory")
 
 
 def route(shape: Sequence[int], left: bool, dtype: torch.dtype, device: torch.device) -> Route:
     """`shape` is that of the solution."""
-    card, n = card_or_torch(shape, dtype, device), shape[-2 if left else -1]
-    return card if isinstance(card, Route) else plan(math.prod(shape[:-2]), n, dtype)
+    card, (n, sides) = card_or_torch(shape, dtype, device), shape[-2:][:: 1 if left else -1]
+    return card if isinstance(card, Route) else plan(math.prod(shape[:-2]), n, sides, dtype)
 
 
 def _solve_in_place(A: Tensor, X: Tensor, upper: bool, unit_diagonal: bool) -> None:
@@ -49,8 +52,10 @@ def through_torch(A: Tensor, B: Tensor, upper: bool, left: bool, unit_diagonal: 
 
 
 def _by_halves(A: Tensor, B: Tensor, upper: bool, left: bool, unit_diagonal: bool) -> Tensor:
-    X = call.matrices(B.shape, B.dtype, B.device)().copy_(B)
-    A, stack = (x.reshape(-1, *x.shape[-2:]) for x in (A, X))
+    X = stack = call.matrices(B.shape, B.dtype, B.device)().copy_(B)
+    # One batch dimension is fastest, but not worth copying a triangle that is partly broadcast.
+    if len(batch_levels(A.shape[:-2], A.stride()[:-2])) <= 1 or A.ndim > MAX_LEVELS + 2:
+        A, stack = (x.reshape(-1, *x.shape[-2:]) for x in (A, X))
     if left:
         _solve_in_place(A, stack, upper, unit_diagonal)
     else:

@@ -16,7 +16,7 @@ LARGEST_FOR_A_THREAD = 6
 LARGEST_FOR_SMALL_TILES = 448
 MOST_ENTRIES_FOR_SMALL_TILES = 2**25
 MOST_BYTES_FOR_ONE_BLOCK_EACH = 2**26
-LARGEST_LONE_DOUBLE = 6144
+LARGEST_LONE_DOUBLE = 7680
 # The gate of `fast` grows with n, and from here on it is five times the rounding error of fp16.
 SMALLEST_FOR_HALF = 1024
 
