@@ -39,10 +39,12 @@ LARGEST = squares(("cholesky_jittered", "qr", "eigh", "solve_triangular"), (128,
 UNALIGNED = [("qr", 1023, 999), ("eigvalsh", 201, 201)]
 
 
-def planned(name, sizes, dtypes):
+def planned(name, sizes, dtypes, one_of_each=False):
     card = KNOWN_CARDS[name]
     each = [_inventory.kernels(*size, dtype, card) for size in sizes for dtype in dtypes]
     kernels = dict.fromkeys(kernel for kernels in each for kernel in kernels)
+    if one_of_each:
+        kernels = {kernel.c_type.partition("<")[0]: kernel for kernel in kernels}.values()
     return [pytest.param(name, kernel, id=f"{name}-{kernel.c_type}") for kernel in kernels]
 
 
@@ -56,10 +58,12 @@ def figure(words, log):
     [
         *planned("sm_90", EVERY_BUCKET + EVERY_SOURCE + LARGEST + UNALIGNED, BOTH),
         *planned("sm_86", EVERY_SOURCE + LARGEST + UNALIGNED, BOTH),
+        *planned("sm_80", EVERY_SOURCE, BOTH[:1]),
+        # These have the shared memory of a tuned card, so what fits there fits here.
         *(
             x
-            for name in sorted(KNOWN_CARDS.keys() - TUNED)
-            for x in planned(name, EVERY_SOURCE, BOTH[:1])
+            for name in sorted(KNOWN_CARDS.keys() - {*TUNED, "sm_80"})
+            for x in planned(name, EVERY_SOURCE, BOTH[:1], one_of_each=True)
         ),
     ],
 )

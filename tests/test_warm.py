@@ -37,8 +37,10 @@ def test_the_inventory_has_every_kernel_that_a_call_asks_for(call, card, dtype, 
     )
     for batch, n in ((1, 5), (40, 70), (9, 131), (300, 200), (20, 300), (1, 1030)):
         asked.clear()
-        RUNS[call](torch.ones((), dtype=dtype).expand(batch, n, n))
-        assert asked or (call, batch) == ("solve_triangular", 1)
+        RUNS[call](A := torch.ones((), dtype=dtype).expand(batch, n, n))
+        is_qr = call in _inventory.RECTANGULAR_CALLS
+        to_torch = is_qr and batchfact.explain(call, A).route == "torch"
+        assert asked or to_torch or (call, batch) == ("solve_triangular", 1)
         assert asked <= set(_inventory.kernels(call, n, n, dtype, emulator.card))
 
 

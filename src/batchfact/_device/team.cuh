@@ -65,12 +65,12 @@ struct Team {
 
   template <typename T>
   DEVICE T max(T value) const {
-    return combine(value, [](T x, T y) { return fmax(x, y); });
+    return combine<true>(value, [](T x, T y) { return fmax(x, y); });
   }
 
   template <typename T>
   DEVICE T sum(T value) const {
-    return combine(value, [](T x, T y) { return x + y; });
+    return combine<false>(value, [](T x, T y) { return x + y; });
   }
 
   // This team's instance of Storage. A lone thread has nobody to share with, and gets `own`,
@@ -99,7 +99,9 @@ struct Team {
     return value;
   }
 
-  template <typename T, class Join>
+  // MAY_REPEAT says that a warp's value may be joined twice, which makes the largest tiles spill
+  // less.
+  template <bool MAY_REPEAT, typename T, class Join>
   DEVICE T combine(T value, Join join) const {
     value = over_lanes<smaller(kSize, kWarpSize)>(value, join);
     if constexpr (kSize > kWarpSize) {
@@ -110,7 +112,7 @@ struct Team {
       sync();
       if (rank % kWarpSize == 0) shared.value[rank / kWarpSize] = value;
       sync();
-      value = shared.value[0];
+      value = MAY_REPEAT ? join(value, shared.value[0]) : shared.value[0];
 #pragma unroll
       for (int warp = 1; warp < kSize / kWarpSize; ++warp) value = join(value, shared.value[warp]);
     }

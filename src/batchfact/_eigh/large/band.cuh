@@ -138,14 +138,19 @@ struct MultiplyTrailing {
       Block<T> a = next;
       if (col + stride < end) next = blocks[col + stride].load(lane);
       const Flank& flank = flanks[col];
-      const Operand u[2][1] = {{flank.u_transposed[0].load_from_global(lane)},
-                               {flank.u_transposed[1].load_from_global(lane)}};
+      Operand u[2][1];
+      const auto load_u = [&] {
+#pragma unroll
+        for (int k = 0; k < 2; ++k) u[k][0] = flank.u_transposed[k].load_from_global(lane);
+      };
+      if (sizeof(T) == 4) load_u();  // in double, the registers have no room for it yet
       if (earlier > 0) {
         Operand right[4];
         Arguments::load_pair(lane, flank, earlier, false, right);
         add_block_products(a, left, right, -kLowered);
         blocks[col].store(lane, a);
       }
+      if (sizeof(T) == 8) load_u();
       const Operand updated[1] = {Operand::of(a)};
       add_block_products(x_transposed[0], u[0], updated, kLowered);
       add_block_products(x_transposed[1], u[1], updated, kLowered);
