@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ import torch
 from batchfact.bench import _jobs, _measure, _report, _suites, _timing
 from batchfact.cli import _bench, main
 
+RESULTS = Path(__file__).resolve().parent.parent / "docs" / "results"
 TINY = ["bench", "--shape", "4x5"]
 
 
@@ -167,3 +169,11 @@ def test_a_sweep_reports_each_kind_of_cliff():
         "  cliff between 1x12 and 1x13",
         "  cliff at 1x14: 0.80x the best vendor route",
     ]
+
+
+@pytest.mark.parametrize("path", sorted(RESULTS.glob("*.json")), ids=lambda path: path.name)
+def test_the_published_records_open(path, capsys):
+    assert main(["bench", "--load", str(path)]) == 0
+    printed = capsys.readouterr().out
+    assert "x the best vendor route" in printed
+    assert "cliff" not in printed
