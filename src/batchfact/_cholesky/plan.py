@@ -1,6 +1,5 @@
 """Chooses the route of a Cholesky factorization."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -10,7 +9,7 @@ from batchfact._cholesky import registers, tiles
 from batchfact._runtime.card import Card
 from batchfact._runtime.kernel import Team, lone_thread
 from batchfact._runtime.layout import Layout, ceil_div
-from batchfact._runtime.route import Route, card_or_torch, to_torch
+from batchfact._runtime.route import Route, card_or_torch, is_lone_double, to_torch
 
 LARGEST_FOR_A_THREAD = 6
 LARGEST_FOR_SMALL_TILES = 448
@@ -74,7 +73,6 @@ def route(
     if isinstance(card, Route):
         return card
     # torch is quick only on a single matrix, and cannot skip a retry that is not needed.
-    is_lone_double = dtype == torch.float64 and math.prod(shape[:-2]) == 1
-    if is_lone_double and shape[-1] > LARGEST_LONE_DOUBLE and not retries:
+    if is_lone_double(shape, dtype) and shape[-1] > LARGEST_LONE_DOUBLE and not retries:
         return to_torch("cuSOLVER is faster on one large float64 matrix")
     return plan(shape[-1], dtype)

@@ -1,6 +1,5 @@
 """Chooses the route of a QR factorization."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,7 +10,7 @@ from batchfact._qr.job import Job, inner_size
 from batchfact._qr.problem import PANEL, Problem, Schedule, StripShape
 from batchfact._runtime.card import Card
 from batchfact._runtime.kernel import Team, lone_thread
-from batchfact._runtime.route import Route, card_or_torch, to_torch
+from batchfact._runtime.route import Route, card_or_torch, is_lone_double, to_torch
 
 MOST_ENTRIES_FOR_A_THREAD = 48
 LONGEST_SIDE_FOR_A_THREAD = 16
@@ -108,7 +107,7 @@ def route(job: Job, shape: Sequence[int], dtype: torch.dtype, device: torch.devi
     card = card_or_torch(shape, dtype, device)
     if isinstance(card, Route):
         return card
-    is_lone_double = dtype == torch.float64 and math.prod(shape[:-2]) == 1
-    if is_lone_double and card.largest_cluster == 1 and min(shape[-2:]) > LARGEST_LONE_DOUBLE:
+    is_too_large = card.largest_cluster == 1 and min(shape[-2:]) > LARGEST_LONE_DOUBLE
+    if is_too_large and is_lone_double(shape, dtype):
         return to_torch("without clusters, cuSOLVER is faster on one large float64 matrix")
     return plan(job, shape[-2], shape[-1], dtype)

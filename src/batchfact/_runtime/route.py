@@ -1,5 +1,6 @@
 """The way that a call goes, and the reasons for sending one to torch that all planners share."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -63,6 +64,11 @@ def needs_dispatcher(tensor: Tensor) -> bool:
 def hides_values(tensor: Tensor) -> bool:
     """Whether Python cannot branch on what the tensor holds."""
     return tensor.is_meta or isinstance(tensor, FakeTensor) or _are_functorch_transforms_active()
+
+
+def is_lone_double(shape: Sequence[int], dtype: torch.dtype) -> bool:
+    """One float64 matrix, which is where cuSOLVER is at its best."""
+    return dtype == torch.float64 and math.prod(shape[:-2]) == 1
 
 
 def card_or_torch(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Card | Route:
