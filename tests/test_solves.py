@@ -134,3 +134,15 @@ def test_halves_take_a_triangle_that_is_partly_broadcast(device):
     B = torch.randn(2, 4, 70, 3, dtype=torch.float64, generator=generator)
     X = batchfact.solve_triangular(L.to(device), B.to(device), upper=False)
     torch.testing.assert_close(X.cpu(), torch.linalg.solve_triangular(L, B, upper=False))
+
+
+@pytest.mark.parametrize("n", [32, 45])
+def test_choleskys_gradient_past_one_tile_of_the_mirror(n, dtype, device):
+    A, G = sample("cholesky", 2, n, dtype) + torch.eye(n), sample("qr", 2, n, dtype)
+
+    def gradient(linalg, A, G):
+        X = A.detach().requires_grad_()
+        return torch.autograd.grad(linalg.cholesky(X), X, G)[0]
+
+    ours = gradient(batchfact, A.to(device), G.to(device))
+    assert_near(ours, gradient(torch.linalg, A.double(), G.double()), eps=30)
