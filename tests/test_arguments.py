@@ -73,6 +73,16 @@ def test_mismatched_reflectors(H, tau, words):
         batchfact.householder_product(H, tau)
 
 
+@pytest.mark.parametrize("shape", [(2**31, 1), (2**20, 2**31, 2), (1, 2**31)])
+@pytest.mark.parametrize(
+    "call",
+    [batchfact.qr, batchfact.geqrf, lambda A: batchfact.householder_product(A, A[..., 0, :1])],
+)
+def test_a_side_past_the_limit_is_refused_before_any_copy(call, shape, any_device):
+    with pytest.raises(RuntimeError, match="limit on a side is 2147483647"):
+        call(torch.ones((), dtype=torch.float16, device=any_device).expand(shape))
+
+
 @pytest.mark.parametrize("name", ALL)
 def test_out_is_filled_and_returned(name, any_device):
     call, matrix = getattr(batchfact, name), A.to(any_device)

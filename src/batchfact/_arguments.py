@@ -9,6 +9,9 @@ import torch
 
 Precision = Literal["full", "fast"]
 
+# LAPACK and cuSOLVER count rows in 32 bits. Past that they fail late, and blame something else.
+LONGEST_SIDE = 2**31 - 1
+
 _HALF_DTYPES = frozenset({torch.float16, torch.bfloat16})
 _DTYPES = _HALF_DTYPES | {torch.float32, torch.float64, torch.complex64, torch.complex128}
 
@@ -59,6 +62,16 @@ def checked_matrices(
     return A.float() if A.dtype in _HALF_DTYPES else A
 
 
+def checked_for_qr(call: str, A: torch.Tensor, precision: str, name: str = "input") -> torch.Tensor:
+    check_shape(call, A, precision, name)
+    m, n = A.shape[-2:]
+    if (m > LONGEST_SIDE or n > LONGEST_SIDE) and A.numel() > 0 and not A.is_meta:
+        raise RuntimeError(
+            f"batchfact.{call}: {name} is {m} by {n}, and the limit on a side is {LONGEST_SIDE}"
+        )
+    return A.float() if A.dtype in _HALF_DTYPES else A
+
+
 def check_precision(call: str, precision: str) -> None:
     if precision not in ("full", "fast"):
         raise ValueError(f"batchfact.{call}: precision must be 'full' or 'fast', not {precision!r}")
@@ -96,7 +109,7 @@ def checked_reflectors(
     H: torch.Tensor, tau: torch.Tensor, precision: str
 ) -> tuple[torch.Tensor, torch.Tensor]:
     call = "householder_product"
-    H = checked_matrices(call, H, precision)
+    H = checked_for_qr(call, H, precision)
     _check_tensor(call, "tau", tau)
     tau = tau.float() if tau.dtype in _HALF_DTYPES else tau
     shape, tau_shape = H.shape, tau.shape

@@ -69,7 +69,7 @@ def geqrf(
     input: Tensor, *, out: Sequence[Tensor] | None = None, precision: Precision = "full"
 ) -> Any:
     """The named tuple `(a, tau)`, as `torch.geqrf`: R, with LAPACK's reflectors below it."""
-    A = _arguments.checked_matrices("geqrf", input, precision)
+    A = _arguments.checked_for_qr("geqrf", input, precision)
     results = _qr.factor(A, "geqrf")
     if out is None:
         return _torch_types.geqrf(results)
@@ -95,7 +95,7 @@ def qr(
 
     Q is empty in mode "r". NaN and Inf pass into the results of their own matrix.
     """
-    A = _arguments.checked_matrices("qr", A, precision, "A")
+    A = _arguments.checked_for_qr("qr", A, precision, "A")
     _arguments.check_mode(mode)
     results = _qr.factor(A, mode)
     if out is None:
