@@ -29,15 +29,15 @@ class Call(NamedTuple):
     why: str  # the name of our route, or the reason for passing the call on
 
 
-# What is recorded, and how to run the call unless it goes to torch.
-_Decision = tuple[Call, _takeovers.Run | None]
+# What is recorded, and what prepares the call unless it goes to torch.
+_Decision = tuple[Call, Callable[[], _takeovers.Run] | None]
 
 
 class Acceleration:
     """What `accelerate` returns. It prints as a table of the calls that it has seen."""
 
     def __init__(self, precision: Precision) -> None:
-        self._precision = precision
+        self._is_fast = precision == "fast"
         self.taken: collections.Counter[Call] = collections.Counter()
         self.passed: collections.Counter[Call] = collections.Counter()
 
@@ -71,78 +71,79 @@ _active: list[Acceleration] = []
 _libraries: list[torch.library.Library] = []  # dropping one would silently end its overrides
 
 
-def _record(call: Call, is_taken: bool) -> Precision:
-    """Returns the precision of the latest acceleration."""
-    with _lock:
-        for handle in _active:
-            (handle.taken if is_taken else handle.passed)[call] += 1
-        return _active[-1]._precision if _active else "full"
-
-
 def _decide(
     takeover: _takeovers.Takeover,
+    fast: bool,
     outputs: Sequence[str],
     args: Sequence[Any],
     options: dict[str, Any],
 ) -> _Decision:
     out = [options[name] for name in outputs]
     inputs = {name: value for name, value in options.items() if name not in outputs}
-    name, route, run = takeover(*args, **inputs)
+    name, route, prepare = takeover(*args, **inputs)
     if any(x.is_neg() or x.device != args[0].device for x in (*args, *out) if torch.is_tensor(x)):
         route = to_torch("a tensor is lazily negated or on another device")
     elif any(options[x].dtype != (torch.int32 if x == "info" else args[0].dtype) for x in outputs):
         route = to_torch("out has another dtype")
     why = route.reason if route.is_torch else route.name
-    return Call(name, tuple(args[0].shape), args[0].dtype, why), None if route.is_torch else run
+    call = Call(name, tuple(args[0].shape), args[0].dtype, why)
+    return call, None if route.is_torch else functools.cache(functools.partial(prepare, fast))
 
 
 @remembered
 def _decisions(
-    takeover: _takeovers.Takeover, names: tuple[str, ...], *kinds: Any
+    takeover: _takeovers.Takeover, fast: bool, names: tuple[str, ...], *kinds: Any
 ) -> list[_Decision]:
     """A place for the decision on such arguments: making one takes longer than torch's own call."""
     return []
 
 
+def _deliver(name: str, results: Any, out: list[Tensor]) -> Any:
+    with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):  # torch differentiates
+        delivered = _out.deliver(name, results if len(out) > 1 else (results,), out)
+    return tuple(delivered) if len(out) > 1 else delivered[0]
+
+
 def _kernel(
     takeover: _takeovers.Takeover,
     outputs: list[str],
-    original: Any,
-    keys: Any,
+    original: Callable[..., Any],
     *args: Any,
     **options: Any,
 ) -> Any:
+    latest = _active[-1:]
+    fast = bool(latest) and latest[0]._is_fast
     kinds = [
-        (x.shape, x.dtype, x.device, x.is_neg()) if isinstance(x, Tensor) else x
+        (x.shape, x.stride(), x.dtype, x.get_device(), x.is_neg()) if isinstance(x, Tensor) else x
         for x in (*args, *options.values())
     ]
-    if not (place := _decisions(takeover, tuple(options), *kinds)):
+    if not (place := _decisions(takeover, fast, tuple(options), *kinds)):
         try:
-            place.append(_decide(takeover, outputs, args, options))
+            place.append(_decide(takeover, fast, outputs, args, options))
         except RuntimeError:
-            return original.call_boxed(keys, *args, **options)  # which raises torch's own error
-    call, run = place[0]
-    precision = _record(call, run is not None)
-    if run is None:
-        return original.call_boxed(keys, *args, **options)
-    results = run(precision == "fast", *args)
-    if outputs:
-        with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):  # torch differentiates
-            results = _out.deliver(call.name, results, [options[name] for name in outputs])
-    return tuple(results) if len(results) > 1 else results[0]
+            return original(*args, **options)  # which raises torch's own error
+    call, prepared = place[0]
+    with _lock:
+        for handle in _active:
+            (handle.taken if prepared else handle.passed)[call] += 1
+    if prepared is None:
+        return original(*args, **options)
+    results = prepared()(*args)
+    return _deliver(call.name, results, [options[name] for name in outputs]) if outputs else results
 
 
 def _override(key: str) -> None:
     _libraries.append(library := torch.library.Library("aten", "IMPL"))
+    keys = torch.DispatchKeySet(getattr(torch.DispatchKey, key))
     for name, takeover in _takeovers.OF_OPERATOR.items():
         packet = getattr(torch.ops.aten, name)
         for overload in (getattr(packet, each) for each in packet.overloads()):
             outputs = [argument.name for argument in overload._schema.arguments if argument.is_out]
-            original = torch.library.get_kernel(overload, key)
+            original = functools.partial(torch.library.get_kernel(overload, key).call_boxed, keys)
             kernel: Callable[..., Any] = functools.partial(_kernel, takeover, outputs, original)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-                library.impl(overload, kernel, key, with_keyset=True, allow_override=True)
+                library.impl(overload, kernel, key, allow_override=True)
 
 
 def accelerate(precision: Precision = "full") -> Acceleration:

@@ -1,36 +1,38 @@
 """The operators of torch that `accelerate` replaces, each with torch's own arguments."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from batchfact import _arguments, _failures, _linalg, _ops, _solves
+from batchfact import _arguments, _failures, _linalg, _solves
 from batchfact._blas import solve
+from batchfact._cholesky import driver as cholesky
 from batchfact._explain import route_of
 from batchfact._runtime.layout import MAX_LEVELS
 from batchfact._runtime.route import Route, to_torch
 
-# Takes whether the precision is "fast", and the operator's positional arguments.
-Run = Callable[..., Sequence[Tensor]]
-# The public name, the route, and how to run any call with such arguments. It holds no tensors, and
-# making one raises for wrong arguments.
-Offer = tuple[str, Route, Run]
+# Takes the operator's positional arguments.
+Run = Callable[..., Any]
+# The public name, the route, and how to prepare any call with such arguments, given whether the
+# precision is "fast". It holds no tensors, and making one raises for wrong arguments.
+Offer = tuple[str, Route, Callable[[bool], Run]]
 Takeover = Callable[..., Offer]
 
 
-def _public(function: Callable[..., Any], **options: Any) -> Run:
+def _public(function: Callable[..., Any], **options: Any) -> Callable[[bool], Run]:
     """One of our calls whose result does not depend on the precision."""
 
-    def run(_: bool, *args: Any) -> Any:
+    def run(*args: Any) -> Any:
         # torch differentiates above this kernel, in both modes.
         with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
             results = function(*args, **options)
-        return (results,) if isinstance(results, Tensor) else results
+        return results if isinstance(results, Tensor) else tuple(results)
 
-    return run
+    return lambda _: run
 
 
 def _route(call: str, A: Tensor, mode: Any = "reduced") -> Route:
@@ -45,13 +47,19 @@ def _solve_route(A: Tensor, B: Tensor, left: bool = True) -> Route:
 
 
 def _cholesky(A: Tensor, upper: bool = False, check_errors: bool = False) -> Offer:
+    route = _route("cholesky", A)
+    # A single short launch gains on torch only if the host does little else.
+    if route.kernel and not check_errors:
+        kind = (A.shape, A.stride(), A.dtype, A.device)
+        return "cholesky", route, functools.partial(cholesky.prepare, *kind, upper)
+
     def run(fast: bool, A: Tensor) -> Any:
-        _, info = results = _ops.CHOLESKY.compute(A.detach(), upper, fast)
+        _, info = results = cholesky.factor(A.detach(), upper, fast)
         if check_errors:
             _failures.check("cholesky_ex", info)
         return results
 
-    return "cholesky", _route("cholesky", A), run
+    return "cholesky", route, lambda fast: functools.partial(run, fast)
 
 
 def _qr(A: Tensor, mode: Any = "reduced") -> Offer:
@@ -82,13 +90,14 @@ def _eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> Offer:
 def _solve_triangular(
     A: Tensor, B: Tensor, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Offer:
-    def directly(_: bool, A: Tensor, B: Tensor) -> Any:
-        return (solve.solve(A, B, upper, left, unitriangular),)
-
     route = _solve_route(A, B, left)
-    # A single short launch gains on torch only if the host does little else.
     if route.name == "substitution" and A.shape[:-2] == B.shape[:-2] and B.ndim <= MAX_LEVELS + 2:
-        return "solve_triangular", route, directly
+        kind = (B.shape, (A.stride(), B.stride()), B.dtype, B.device)
+        return (
+            "solve_triangular",
+            route,
+            lambda _: solve.prepare(*kind, (upper, left, unitriangular)),
+        )
     options = {"upper": upper, "left": left, "unitriangular": unitriangular}
     return "solve_triangular", route, _public(_solves.solve_triangular, **options)
 

@@ -68,7 +68,7 @@ def _transposed(sizes: Sequence[int]) -> tuple[int, ...]:
 
 
 @call.remembered
-def _prepare(
+def prepare(
     shape: torch.Size,
     strides: tuple[tuple[int, ...], ...],
     dtype: torch.dtype,
@@ -95,4 +95,4 @@ def _prepare(
 def solve(A: Tensor, B: Tensor, upper: bool, left: bool, unit_diagonal: bool) -> Tensor:
     """The X of A X = B, or of X A = B. A and B have the same batch dimensions."""
     options = (upper, left, unit_diagonal)
-    return _prepare(B.shape, (A.stride(), B.stride()), B.dtype, B.device, options)(A, B)
+    return prepare(B.shape, (A.stride(), B.stride()), B.dtype, B.device, options)(A, B)

@@ -12,7 +12,7 @@ from batchfact._runtime.layout import Layout
 
 
 @call.remembered
-def _prepare(
+def prepare(
     shape: torch.Size,
     strides: tuple[int, ...],
     dtype: torch.dtype,
@@ -56,7 +56,7 @@ def _prepare_jittered(
 
 def factor(A: torch.Tensor, upper: bool, fast: bool) -> tuple[torch.Tensor, torch.Tensor]:
     """The factor and LAPACK's `info`."""
-    return _prepare(A.shape, A.stride(), A.dtype, A.device, upper, fast)(A)
+    return prepare(A.shape, A.stride(), A.dtype, A.device, upper, fast)(A)
 
 
 def factor_jittered(
