@@ -1,6 +1,7 @@
 """Tiled Cholesky at both sizes of tile and both precisions, on matrices of a few tiles."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ TILES = [(torch.float32, 64), (torch.float32, 128), (torch.float64, 64)]
 def dtype(request, monkeypatch):
     dtype, tile = request.param
     monkeypatch.setattr(plan, "LARGEST_FOR_SMALL_TILES", 0 if tile > 64 else 10**6)
+    monkeypatch.setattr(plan, "MOST_ENTRIES_FOR_SMALL_TILES", 0)
     batchfact.clear_caches()
     yield dtype
     batchfact.clear_caches()
@@ -95,6 +97,28 @@ def test_the_order_of_blocks_and_threads_changes_nothing(dtype, precision, emula
     emulator.interleaved = True
     for emulator.reversed in (False, True):
         assert_same(batchfact.cholesky_ex(A, precision=precision), one_by_one)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"band": 2}, {"band": 3}, {"band": 9}, {"relays": False}], ids=str
+)
+def test_other_orders_of_work(changes, dtype, device, monkeypatch):
+    A, planned = sample("cholesky", 2, 400, dtype, device), plan.schedule
+    expected = batchfact.cholesky(A)
+    monkeypatch.setattr(plan, "schedule", lambda *x: replace(planned(*x), **changes))
+    batchfact.clear_caches()
+    L = batchfact.cholesky(A)
+    assert_contract("cholesky", A, [L])
+    assert "relays" in changes or torch.equal(L, expected)
+
+
+def test_a_result_that_looks_like_a_blank_does_not_stall_a_relay(device):
+    A = torch.eye(200, dtype=torch.float64, device=device)
+    entry = torch.tensor(0x3FD00000FFFFFFFF).view(torch.float64)  # its low word is all ones
+    A[20, 3] = A[70, 5] = entry
+    L = batchfact.cholesky(A)
+    assert L[20, 3] == L[70, 5] == entry
+    assert_contract("cholesky", (A + A.tril(-1).mT)[None], [L[None]])
 
 
 def test_workspace_is_within_the_input(dtype):

@@ -22,7 +22,7 @@
 #define __grid_constant__
 #define __launch_bounds__(...)
 
-using std::copysign, std::fabs, std::fma, std::fmax, std::fmin;
+using std::copysign, std::fabs, std::fma, std::fmax, std::fmin, std::max;
 
 struct Index {
   unsigned x;
@@ -33,6 +33,7 @@ namespace emulator {
 
 constexpr int kLanes = 32;
 constexpr size_t kStackBytes = 128 << 10;
+constexpr unsigned kMostRounds = 1 << 20;  // or threads that poll could hide a deadlock
 
 // Memory that is followed by a page which faults.
 class Guarded {
@@ -115,6 +116,7 @@ static std::vector<Fiber> fibers;
 static std::vector<Warp> warps;
 static std::vector<Block> blocks;
 static Barrier cluster_barrier;
+static unsigned round;                 // of the scheduler, over all the warps
 static unsigned current, first_block;  // the running fiber, and its cluster's first block
 static std::vector<std::unique_ptr<SharedMemory>> static_shared_memory;
 static SharedMemory* dynamic_shared_memory;
@@ -185,7 +187,8 @@ inline bool run_cluster(unsigned size, char* stacks, bool reversed) {
     dynamic_shared_memory->of_block(block).poison();
     for (const auto& memory : static_shared_memory) memory->of_block(block).poison();
   }
-  for (bool cluster_moved = true; cluster_moved;) {
+  round = 0;
+  for (bool cluster_moved = true; cluster_moved && round < kMostRounds; ++round) {
     cluster_moved = false;
     for (unsigned first = 0; first < threads; first += kLanes) {
       for (bool warp_moved = true; warp_moved;) {
@@ -266,6 +269,18 @@ T atomicAdd(T* address, T value) {
 template <typename T>
 void atomicMax(T* address, T value) {
   if (value > *address) *address = value;
+}
+
+template <typename T>
+void atomicMin(T* address, T value) {
+  if (value < *address) *address = value;
+}
+
+template <typename T>
+T atomicCAS(T* address, T expected, T value) {
+  const T found = *address;
+  if (found == expected) *address = value;
+  return found;
 }
 
 template <typename T>

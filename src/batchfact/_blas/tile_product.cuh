@@ -1,6 +1,8 @@
 // The product A B' of two matrices of stored operands, summed into a tile of TILE x TILE entries by
 // a block of TILE threads. Each warp has 32 whole rows of the tile in its registers. Operands reach
 // it through three stages of shared memory, two of which are always on their way.
+//
+// On Hopper the four warps of a large tile multiply as one warpgroup, which reads B where it lies.
 #pragma once
 
 #include "_blas/operand.cuh"
@@ -21,6 +23,9 @@ struct TileProduct {
   static constexpr int kBlocks = TILE / kBlock;
   static constexpr int kDepth = 64 / sizeof(Operand);  // the columns of blocks in a stage
   static constexpr int kStages = 3;
+  static constexpr bool kAsWarpgroup = kHasWarpgroups && TILE == 128 && Operand::kNeedsScaling;
+
+  static constexpr bool kIsSplit = Operand::kWords == 8;
 
   using Rows = OperandRows<Operand>;
   // By column of blocks, and then by which of the warp's two rows of blocks.
@@ -47,12 +52,16 @@ struct TileProduct {
     }
   }
 
-  DEVICE static void add_stage(const Lane& lane, Sums& sums, const Stage& stage) {
-    Operand left[2][kDepth];
+  DEVICE static void load_left(const Lane& lane, const Stage& stage, Operand (&left)[2][kDepth]) {
 #pragma unroll
     for (int i = 0; i < 2 * kDepth; ++i) {
       left[i % 2][i / 2] = stage.left[i / 2][2 * lane.warp + i % 2].load(lane, Side::kLeft);
     }
+  }
+
+  DEVICE static void add_by_warps(Sums& sums, const Lane& lane, const Stage& stage) {
+    Operand left[2][kDepth];
+    load_left(lane, stage, left);
 #pragma unroll
     for (int c = 0; c < kBlocks; ++c) {
       Operand right[kDepth];
@@ -63,21 +72,90 @@ struct TileProduct {
     }
   }
 
+  // A quarter of a warp's sums: one row of blocks, and one half of each block's columns.
+  using Quarter = float[kBlocks][4];
+
+  // The terms are those of `HalfOperand::add_half`, in its order.
+  DEVICE static void start_quarter(Quarter& sums, const Operand (&left)[kDepth], const Stage& stage,
+                                   int half) {
+    const auto start = [&](int k, int left_term, int right_term, bool adds) {
+      const unsigned* const a = left[k].words + 4 * left_term;
+      start_products<sizeof(stage.right[0][0])>(
+          sums, {a[0], a[1], a[2], a[3]}, stage.right[k][0].words[4 * right_term + half], adds);
+    };
+    begin_batch_of_products();
+    if constexpr (kIsSplit) {
+#pragma unroll
+      for (int i = 0; i < 2 * kDepth; ++i) start(i / 2, 1 - i % 2, i % 2, i > 0);
+    }
+#pragma unroll
+    for (int k = 0; k < kDepth; ++k) start(k, 0, 0, true);
+    end_batch_of_products();
+  }
+
+  // Calls meanwhile() while the tensor cores are at work.
+  template <class Meanwhile>
+  DEVICE static void add_by_warpgroup(Sums& sums, const Lane& lane, const Stage& stage,
+                                      Meanwhile meanwhile) {
+    Operand left[2][kDepth];
+    load_left(lane, stage, left);
+    const auto for_quarter = [&](int q, Quarter& quarter, auto visit) {
+#pragma unroll
+      for (int i = 0; i < 4 * kBlocks; ++i)
+        visit(sums[i / 4][q / 2].at[q % 2][i % 4], quarter[i / 4][i % 4]);
+    };
+    if constexpr (kIsSplit) {
+      Quarter runs[2];
+      start_quarter(runs[0], left[0], stage, 0);
+#pragma unroll
+      for (int q = 0; q < 4; ++q) {
+        if (q < 3) start_quarter(runs[(q + 1) % 2], left[(q + 1) / 2], stage, (q + 1) % 2);
+        if (q == 0) meanwhile();
+        q < 3 ? wait_for_products<1>(runs[q % 2]) : wait_for_products<0>(runs[q % 2]);
+        for_quarter(q, runs[q % 2], [](float& sum, float run) { sum += run; });
+      }
+    } else {
+      Quarter quarters[4];
+#pragma unroll
+      for (int q = 0; q < 4; ++q)
+        for_quarter(q, quarters[q], [](float sum, float& own) { own = sum; });
+#pragma unroll
+      for (int q = 0; q < 4; ++q) start_quarter(quarters[q], left[q / 2], stage, q % 2);
+      meanwhile();
+#pragma unroll
+      for (int q = 0; q < 4; ++q) {
+        wait_for_products<0>(quarters[q]);
+        for_quarter(q, quarters[q], [](float& sum, float own) { sum = own; });
+      }
+    }
+  }
+
   // Takes `columns` columns of blocks. The shared memory is free before and after.
   DEVICE static void add(const Lane& lane, Sums& sums, Rows left, Rows right, int columns,
                          Shared& shared) {
     constexpr int kAhead = kStages - 1;
-#pragma unroll 1
-    for (int turn = -kAhead; turn * kDepth < columns; ++turn) {
-      wait_for_copies(kAhead - 1);
-      __syncthreads();
-      if (const int next = (turn + kAhead) * kDepth; next < columns) {
-        Stage& stage = shared.stages[unsigned(turn + kAhead) % kStages];
+    const auto fetch_stage = [&](unsigned turn) {
+      if (const int next = turn * kDepth; next < columns) {
+        Stage& stage = shared.stages[turn % kStages];
         fetch(stage.left, left.from_column(next), columns - next);
         fetch(stage.right, right.from_column(next), columns - next);
       }
       end_batch_of_copies();
-      if (turn >= 0) add_stage(lane, sums, shared.stages[unsigned(turn) % kStages]);
+    };
+#pragma unroll 1
+    for (int turn = 0; turn < kAhead; ++turn) fetch_stage(turn);
+#pragma unroll 1
+    for (int turn = 0; turn * kDepth < columns; ++turn) {
+      const Stage& stage = shared.stages[unsigned(turn) % kStages];
+      wait_for_copies(kAhead - 1);
+      if constexpr (kAsWarpgroup) show_to_warpgroup();
+      __syncthreads();
+      if constexpr (kAsWarpgroup) {
+        add_by_warpgroup(sums, lane, stage, [&] { fetch_stage(turn + kAhead); });
+      } else {
+        fetch_stage(turn + kAhead);
+        add_by_warps(sums, lane, stage);
+      }
     }
     __syncthreads();
   }

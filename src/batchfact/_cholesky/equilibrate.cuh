@@ -1,24 +1,33 @@
-// Begins a pass: clears its counters, and finds for each row the power of two that brings its row
-// of the factor within the range of fp16. A bad diagonal entry gets some finite scale.
+// Begins a pass, with a block for each diagonal tile. It clears the counters and what is relayed,
+// and finds for each row the power of two that brings its row of the factor within the range of
+// fp16. A bad diagonal entry gets some finite scale.
 #pragma once
 
-#include "_blas/operand.cuh"
-#include "_cholesky/problem.cuh"
+#include "_cholesky/relay.cuh"
+#include "_cholesky/storage.cuh"
 
-template <typename T>
+template <class Operand, int TILE>
 struct Equilibrate {
+  using T = typename Operand::Scalar;
   using Arguments = CholeskyProblem<T>;
 
+  DEVICE static void clear_relays(const CholeskyStorage<Operand, TILE>& storage, int col) {
+    make_blank(&storage.leaf(col), sizeof(storage.leaf(col)));
+    make_blank(storage.operands(col + 1, col),
+               storage.kBlocks * storage.blocks_in(col + 1) * sizeof(Stored<Operand>));
+  }
+
   DEVICE static void run(const Arguments& problem) {
-    const int64 index = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-    const int64 matrix = index / problem.n, i = index % problem.n;
+    const int64 matrix = blockIdx.x / unsigned(problem.tiles);
+    const int tile = blockIdx.x % unsigned(problem.tiles), i = tile * TILE + threadIdx.x;
     wait_for_previous_kernel();
     let_next_kernel_start();
-    if (matrix >= problem.layout.count) return;
 
-    if (index == 0) problem.pass(problem.this_pass) = {};
+    if (matrix == 0 && i == 0) problem.pass(problem.this_pass) = {};
     if (i <= problem.tiles) problem.counters_of(problem.this_pass, matrix)[i] = 0;
     if (!problem.takes(matrix)) return;
+    if (problem.relays && tile + 1 < problem.tiles) clear_relays({problem, matrix}, tile);
+    if (i >= problem.n) return;
 
     const int64 diagonal_stride = problem.layout.row_stride + problem.layout.col_stride;
     const T diagonal = problem.input(matrix)[i * diagonal_stride] + T(problem.jitter);

@@ -36,41 +36,56 @@ struct alignas(16) RowExchange {
   }
 };
 
-// Entries below the diagonal are rounded to what an Operand holds before anything uses them. So
-// the products that follow are those of the factor that is returned.
+// Entries below the diagonal block are rounded to what an Operand holds. So the products that
+// follow are those of the factor that is returned.
 template <class Operand>
 struct CholeskyPanel {
   using T = typename Operand::Scalar;
 
-  DEVICE static void eliminate(T (&row)[kBlock], int k, const Triangle<T>& triangle) {
+  // Takes `weight` times column k from the later columns.
+  DEVICE static void eliminate(T (&row)[kBlock], int k, T weight, const Triangle<T>& triangle) {
 #pragma unroll
     for (int j = 0; j < kBlock; ++j) {
-      if (j > k) row[j] = fma(-row[k], triangle.columns[k][j], row[j]);
+      if (j > k) row[j] = fma(-weight, triangle.columns[k][j], row[j]);
     }
   }
 
+  // Eliminates with no roots, and returns the pivot of row `own` of the block. A column travels
+  // with the next diagonal entry, from which every lane works out the next pivot. That pivot's
+  // reciprocal is then found while the next column travels.
+  DEVICE static T eliminate_all(T (&row)[kBlock], int top, int own, Triangle<T>& scratch) {
+    T pivot = __shfl_sync(kAllLanes, row[0], top), own_pivot = pivot;
+#pragma unroll
+    for (int k = 0; k + 1 < kBlock; ++k) {
+      T(&column)[kBlock] = scratch.columns[k];
+      if (own > k) column[own] = row[k];
+      if (own == k + 1) column[k] = row[k + 1];
+      const T inverse = reciprocal(pivot);
+      __syncwarp();
+      pivot = fma(-column[k + 1] * inverse, column[k + 1], column[k]);
+      eliminate(row, k, row[k] * inverse, scratch);
+      if (own == k + 1) own_pivot = pivot;
+    }
+    __syncwarp();
+    return own_pivot;
+  }
+
   // Factors the diagonal block, which is in the lanes from `top` on, and solves the rows below it.
-  // Returns the first column whose pivot is not positive and finite, or kBlock.
-  DEVICE static int factor(const Lane& lane, T (&row)[kBlock], int top, Triangle<T>& triangle) {
-    const int own = lane.index - top;
-    int failure = kBlock;
-    T next_pivot = row[0], own_pivot = 1;
+  // Tells each lane of the block if its pivot is not positive and finite.
+  DEVICE static bool factor(const Lane& lane, T (&row)[kBlock], int top, Triangle<T>& triangle) {
+    const int down = lane.index - top, own = down < kBlock ? down : -1;
+    const T pivot = eliminate_all(row, top, own, triangle);
+    const T inverse = inverse_root(pivot), diagonal = root(pivot, inverse);
 #pragma unroll
     for (int k = 0; k < kBlock; ++k) {
-      const T pivot = __shfl_sync(kAllLanes, next_pivot, top + k), inverse = inverse_root(pivot);
-      row[k] = Operand::rounded(row[k] * inverse);
-      // The next pivot needs only its own lane's entry, which keeps the exchange off the chain.
-      if (k + 1 < kBlock) next_pivot = fma(-row[k], row[k], row[k + 1]);
-      if (0 <= own && own < kBlock) triangle.columns[k][own] = own == k ? inverse : row[k];
-      __syncwarp();
-      eliminate(row, k, triangle);
-      if (own == k) own_pivot = pivot;
-      if (!(inverse > 0)) failure = smaller(failure, k);
+      const T entry = row[k] * __shfl_sync(kAllLanes, inverse, top + k);
+      if (own >= 0) triangle.columns[k][own] = down == k ? inverse : entry;
+      row[k] = down >= kBlock ? Operand::rounded(entry)
+               : down > k     ? entry
+               : down == k    ? diagonal
+                              : T(0);
     }
-    const T diagonal = root(own_pivot);
-#pragma unroll
-    for (int k = 0; k < kBlock; ++k) row[k] = own > k ? row[k] : own == k ? diagonal : T(0);
-    return failure;
+    return own >= 0 && !(inverse > 0);
   }
 
   // row <- row inverse(triangle)'
@@ -78,7 +93,7 @@ struct CholeskyPanel {
 #pragma unroll
     for (int k = 0; k < kBlock; ++k) {
       row[k] = Operand::rounded(row[k] * triangle.columns[k][k]);
-      eliminate(row, k, triangle);
+      eliminate(row, k, row[k], triangle);
     }
   }
 };

@@ -13,9 +13,9 @@ from batchfact._runtime.route import Route, card_or_torch, is_lone_double, to_to
 
 LARGEST_FOR_A_THREAD = 6
 LARGEST_FOR_SMALL_TILES = 448
-MOST_ENTRIES_FOR_SMALL_TILES = 2**25
-MOST_BYTES_FOR_ONE_BLOCK_EACH = 2**26
-LARGEST_LONE_DOUBLE = 7680
+MOST_ENTRIES_FOR_SMALL_TILES = 3 * 2**24
+FEWEST_TILES_FOR_BANDS = 48
+LARGEST_LONE_DOUBLE = 17408
 # The gate of `fast` grows with n, and from here on it is five times the rounding error of fp16.
 SMALLEST_FOR_HALF = 1024
 
@@ -49,13 +49,18 @@ def schedule(batch: int, n: int, dtype: torch.dtype, fast: bool, card: Card) -> 
     # Small tiles have the shorter chain, and large ones the faster products.
     crowded = n > LARGEST_FOR_SMALL_TILES and batch * n * n > MOST_ENTRIES_FOR_SMALL_TILES
     tile = LARGEST_TILE[dtype] if crowded else 64
-    resident = min(256 // tile, card.shared_bytes // product_shared_bytes(tile))
-    # Few matrices are bound by the chain of leaves, which is faster on a quiet multiprocessor.
-    if batch * ceil_div(n, 64) <= card.multiprocessors:
-        is_light = tile > 64 or batch * n * n * dtype.itemsize <= MOST_BYTES_FOR_ONE_BLOCK_EACH
-        resident = 1 if is_light else min(2, resident)
-    tries_half = fast and dtype == torch.float32 and n >= SMALLEST_FOR_HALF
-    return tiles.Schedule(tile, resident * card.multiprocessors, tries_half)
+    across, is_single = ceil_div(n, tile), dtype == torch.float32
+    blocks = card.multiprocessors * min(
+        256 // tile, card.shared_bytes // product_shared_bytes(tile)
+    )
+    # With a block for each tile of a column, the chain of diagonal tiles sets the pace.
+    relays = batch * across <= blocks
+    band = 1 if across < FEWEST_TILES_FOR_BANDS else 2 if is_single else 4
+    # That chain is faster on a quiet multiprocessor.
+    if is_single and not crowded and 2 * batch * across <= card.multiprocessors:
+        blocks, band = card.multiprocessors, 1
+    tries_half = fast and is_single and n >= SMALLEST_FOR_HALF
+    return tiles.Schedule(tile, blocks, band, relays, tries_half)
 
 
 def problem(

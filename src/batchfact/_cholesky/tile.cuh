@@ -6,8 +6,8 @@
 #pragma once
 
 #include "_blas/tile_product.cuh"
-#include "_cholesky/panel.cuh"
-#include "_cholesky/problem.cuh"
+#include "_cholesky/relay.cuh"
+#include "_cholesky/storage.cuh"
 
 template <class Operand, int TILE>
 struct CholeskyTile {
@@ -17,21 +17,14 @@ struct CholeskyTile {
   using Sums = typename Product::Sums;
   static constexpr int kBlocks = Product::kBlocks;
 
-  // A factored diagonal tile.
-  struct Leaf {
-    Triangle<T> triangles[kBlocks];
-    Stored<Operand> below[kBlocks * (kBlocks - 1) / 2];
-
-    DEVICE Stored<Operand>& at(int row, int col) { return below[row * (row - 1) / 2 + col]; }
-  };
-
   struct Finishing {
-    Leaf leaf;
+    Leaf<Operand, TILE> leaf;
     RowExchange<T> of_warp[TILE / kWarpSize];
   };
 
   union Shared {
     typename Product::Shared product;
+    Stored<Operand> neighbour[kBlocks * kBlocks];
     Finishing finishing;
   };
   static_assert(sizeof(Shared) == sizeof(typename Product::Shared));
@@ -41,26 +34,15 @@ struct CholeskyTile {
   const int64 matrix;
   const int row, col;  // in tiles
 
-  const int n = problem.n, blocks = ceil_div(n, kBlock);
+  const int n = problem.n;
   const int top = row * TILE + lane.warp * kWarpSize, left = col * TILE;
+  const CholeskyStorage<Operand, TILE> storage{problem, matrix};
+  const int* const finished = problem.counters_of(problem.this_pass, matrix);
   Shared& shared = *dynamic_shared<Shared>();
 
   DEVICE bool on_diagonal() const { return row == col; }
-  DEVICE int blocks_in(int tile) const { return smaller(kBlocks, blocks - tile * kBlocks); }
-
-  DEVICE Leaf& stored_leaf() const {
-    return reinterpret_cast<Leaf*>(
-        address_in(problem.table->leaves))[matrix * (problem.tiles - 1) + col];
-  }
-
-  // The finished part of a row of tiles, up to its diagonal tile. The last row may be lower.
-  DEVICE Stored<Operand>* operands(int tile) const {
-    const auto before = [](int64 tiles) { return tiles * (tiles - 1) / 2 * kBlocks * kBlocks; };
-    const int64 last = problem.tiles - 1;
-    const int64 of_matrix = before(last) + last * kBlocks * blocks_in(last);
-    return reinterpret_cast<Stored<Operand>*>(address_in(problem.table->operands)) +
-           matrix * of_matrix + before(tile);
-  }
+  DEVICE bool follows() const { return problem.relays && on_diagonal() && col > 0; }
+  DEVICE int blocks_in(int tile) const { return storage.blocks_in(tile); }
 
   DEVICE T scale(int i) const { return problem.scales(matrix)[smaller(i, n - 1)]; }
 
@@ -122,28 +104,37 @@ struct CholeskyTile {
   // Takes the columns of tiles from `begin` to `end`.
   DEVICE void update(Sums& sums, int begin, int end) const {
     const auto rows_of = [&](int tile) {
-      const OperandRows<Operand> rows = {operands(tile), blocks_in(tile), blocks_in(tile)};
-      return rows.from_column(begin * kBlocks);
+      return OperandRows<Operand>{storage.operands(tile, begin), blocks_in(tile), blocks_in(tile)};
     };
     Product::add(lane, sums, rows_of(row), rows_of(col), (end - begin) * kBlocks, shared.product);
   }
 
-  DEVICE void fetch_leaf() const {
-    const char* const from = reinterpret_cast<const char*>(&stored_leaf());
-#pragma unroll 2
-    for (int byte = 16 * threadIdx.x; byte < sizeof(Leaf); byte += 16 * TILE) {
-      copy_async<16>(reinterpret_cast<char*>(&shared.finishing.leaf) + byte, from + byte, true);
+  // A diagonal tile takes the one to its left step by step, as that is being solved.
+  DEVICE void follow_neighbour(Sums& sums) const {
+    const int rows = blocks_in(row), step_bytes = rows * sizeof(Stored<Operand>);
+    Relay<TILE, kBlocks * sizeof(Stored<Operand>)> relay{
+        reinterpret_cast<char*>(shared.neighbour),
+        reinterpret_cast<const char*>(storage.operands(row, col - 1)), kBlocks * step_bytes,
+        finished + row, col - 1};
+    relay.request(0, step_bytes);
+#pragma unroll 1
+    for (int step = 0; step < kBlocks; ++step) {
+      relay.await(step * step_bytes, (step + 1) * step_bytes);
+      relay.request((step + 1) * step_bytes, (step + 2) * step_bytes);
+      const Stored<Operand>* const column = shared.neighbour + step * rows;
+      const auto own_block = [&](int r) {
+        return column[smaller(2 * lane.warp + r, rows - 1)].load(lane, Side::kLeft);
+      };
+      const Operand own[2][1] = {{own_block(0)}, {own_block(1)}};
+#pragma unroll
+      for (int c = 0; c < kBlocks; ++c) {
+        if (c >= smaller(rows, 2 * lane.warp + 2)) break;
+        const Operand right[1] = {column[c].load(lane, Side::kRight)};
+        add_block_products(sums[c][0], own[0], right);
+        add_block_products(sums[c][1], own[1], right);
+      }
     }
-    end_batch_of_copies();
-    wait_for_copies(0);
     __syncthreads();
-  }
-
-  DEVICE void store_leaf() const {
-    const Run<float>* const from = reinterpret_cast<const Run<float>*>(&shared.finishing.leaf);
-    Run<float>* const to = reinterpret_cast<Run<float>*>(&stored_leaf());
-#pragma unroll 2
-    for (int i = threadIdx.x; i < sizeof(Leaf) / sizeof(*to); i += TILE) to[i] = from[i];
   }
 
   // The lane's entries of the factor, from those of the coming step on.
@@ -186,7 +177,8 @@ struct CholeskyTile {
     for (int r = 0; r < 2; ++r) {
       const int block = 2 * lane.warp + r;
       if (on_diagonal()) {
-        if (block > step) shared.finishing.leaf.at(block, step).store(lane, solved[r][0]);
+        if (block > step)
+          shared.finishing.leaf.below(step)[block - step - 1].store(lane, solved[r][0]);
       } else if (block < blocks_in(row)) {
         column[block].store(lane, solved[r][0]);
       }
@@ -200,7 +192,7 @@ struct CholeskyTile {
 #pragma unroll
     for (int c = 1; c < kBlocks; ++c) {
       if (step + c >= end) break;
-      const Operand right[1] = {shared.finishing.leaf.at(step + c, step).load(lane, Side::kRight)};
+      const Operand right[1] = {shared.finishing.leaf.below(step)[c - 1].load(lane, Side::kRight)};
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
         sums[c - 1][r] = sums[c][r];
@@ -209,40 +201,51 @@ struct CholeskyTile {
     }
   }
 
-  // Calls fail(order) from one thread for each step that has a minor which is not positive.
-  template <class Fail>
-  DEVICE void finish(Sums& sums, Fail fail) const {
-    Leaf& leaf = shared.finishing.leaf;
+  // Returns whether the thread's row has a pivot, and it is not positive.
+  DEVICE bool finish(Sums& sums) const {
+    auto& leaf = shared.finishing.leaf;
     RowExchange<T>& exchange = shared.finishing.of_warp[lane.warp];
     const int steps = blocks_in(col), first_block = 2 * lane.warp;
     const int end = on_diagonal() ? smaller(steps, first_block + 2) : steps;  // of this warp's work
-    Destination factor = destination();
-    Stored<Operand>* shared_column = operands(row) + col * kBlocks * blocks_in(row);
+    Destination factor = destination();  // its loads pass while the tile waits
+    if (follows()) follow_neighbour(sums);
+    Stored<Operand>* shared_column = storage.operands(row, col);
+    char* const stored_leaf = storage.leaf(col).bytes;
+    Relay<TILE, Leaf<Operand, TILE>::bytes_before(1)> relay{
+        leaf.bytes, stored_leaf, sizeof(leaf), finished + col, col, on_diagonal()};
+    if (!on_diagonal() && !problem.relays) relay.await_rest(0);
+    relay.request(0, leaf.bytes_before(1));
 
+    bool failed = false;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
+      const int begin = leaf.bytes_before(step), next = leaf.bytes_before(step + 1);
       T entries[kBlock];
       exchange.to_row(lane, sums[0], entries);
 #pragma unroll
       for (int k = 0; k < kBlock; ++k) entries[k] = step < end ? -entries[k] : T(0);
 
       const bool factors = on_diagonal() && lane.warp == step / 2;
-      if (factors) {
-        const int failure = Panel::factor(lane, entries, step % 2 * kBlock, leaf.triangles[step]);
-        const int order = left + step * kBlock + failure + 1;
-        if (failure < kBlock && order <= n && lane.index == 0) fail(order);
-      }
+      if (factors) failed |= Panel::factor(lane, entries, step % 2 * kBlock, leaf.triangle(step));
       if (on_diagonal()) __syncthreads();
-      if (step < end && !factors) Panel::solve(entries, leaf.triangles[step]);
+      relay.await(begin, next);
+      if (step < end && !factors) Panel::solve(entries, leaf.triangle(step));
 
       Block<T> solved[2];
       exchange.to_blocks(lane, entries, solved);
       const Operand operand[2][1] = {{Operand::of(solved[0])}, {Operand::of(solved[1])}};
       share_step(operand, step, shared_column);
+      // The warp that factors next has no time for this.
+      const bool publishes = lane.warp == (step == 0 ? lane.warps - 1 : 0);
+      if (on_diagonal() && publishes && col + 1 < problem.tiles) {
+        publish(lane, stored_leaf, leaf.bytes, begin, next);
+      }
+      if (step + 1 < steps) relay.request(next, leaf.bytes_before(step + 2));
       take_step(sums, operand, step, end);
       factor.store_step(solved);
       shared_column += blocks_in(row);
     }
+    return failed && top + lane.index < n;
   }
 
   // The tile across the diagonal from this one.

@@ -1,4 +1,4 @@
-// Cholesky of a whole batch in one launch. Blocks draw tickets for tiles, column by column, and a
+// Cholesky of a whole batch in one launch. Blocks draw tickets for tiles, from left to right, and a
 // counter for each row of tiles says how many are finished. A tile takes those to its left as they
 // come, so later columns do their products while an earlier one waits for its leaf.
 //
@@ -19,82 +19,95 @@ struct CholeskyTiles {
     int value;
   };
 
-  // What one thread finds, for the whole block. What that thread acquired, the block may read.
+  // What the first warp finds, for the whole block. What that warp acquired, the block may read.
   template <class Find>
-  DEVICE static int agreed(Find find) {
+  DEVICE static int agreed(const Lane& lane, Find find) {
     Agreed& shared = static_shared<Agreed>();
     __syncthreads();
-    if (threadIdx.x == 0) shared.value = find();
+    if (lane.warp == 0) {
+      const int found = find();
+      if (lane.index == 0) shared.value = found;
+    }
     __syncthreads();
-    return shared.value;
-  }
-
-  DEVICE static int wait_for_more(const int* counter, int known) {
-    int seen;
-    while ((seen = load_acquire(counter)) <= known) wait_for_change(counter, seen);
-    return seen;
+    return __shfl_sync(kAllLanes, shared.value, 0);  // which the compiler knows to be uniform
   }
 
   // A pass that is not the last gives up on a matrix as soon as it has failed.
-  DEVICE static bool is_wanted(const Arguments& problem, int64 matrix) {
+  DEVICE static bool is_wanted(const Arguments& problem, const Lane& lane, int64 matrix) {
     if (!problem.takes(matrix)) return false;
     return problem.is_last_pass() ||
-           !agreed([&] { return load_acquire(problem.failed(problem.this_pass, matrix)); });
+           !agreed(lane, [&] { return load_acquire(problem.failed(problem.this_pass, matrix)); });
   }
 
-  // Diagonal tiles and their steps finish in order, so the first to get here is the first failure.
   DEVICE static void report(const Arguments& problem, int64 matrix, int order) {
     if (!problem.is_last_pass()) {
       raise_release(&problem.pass(problem.this_pass).any_failed, 1);
       raise_release(problem.failed(problem.this_pass, matrix), 1);
-    } else if (int& info = address_in(problem.table->info)[matrix]; info == 0) {
-      info = order;
+    } else if (int& info = address_in(problem.table->info)[matrix]; atomicCAS(&info, 0, order)) {
+      atomicMin(&info, order);
     }
   }
 
-  DEVICE static void work(const Arguments& problem, const Tile& tile, const int* finished) {
+  DEVICE static void work(const Arguments& problem, const Tile& tile) {
+    const Lane& lane = tile.lane;
     typename Tile::Sums sums;
     tile.load(sums);
+    if (!tile.on_diagonal()) tile.clear_mirror();
+    const int end = tile.col - tile.follows();
 #pragma unroll 1
-    for (int taken = 0; taken < tile.col;) {
-      const int ready = agreed([&] {
-        const int in_row = wait_for_more(finished + tile.row, taken);
-        return smaller(tile.col, smaller(in_row, wait_for_more(finished + tile.col, taken)));
+    for (int taken = 0; taken < end;) {
+      const int ready = agreed(lane, [&] {
+        const int own =
+            wait_for_more(tile.finished + (lane.index % 2 ? tile.row : tile.col), taken);
+        return smaller(end, smaller(own, __shfl_xor_sync(kAllLanes, own, 1)));
       });
       tile.update(sums, taken, ready);
       taken = ready;
     }
-    if (!tile.on_diagonal()) {
-      tile.clear_mirror();
-      agreed([&] { return wait_for_more(finished + tile.col, tile.col); });
-      tile.fetch_leaf();
-    }
-    tile.finish(sums, [&](int order) { report(problem, tile.matrix, order); });
-    if (tile.on_diagonal() && tile.col + 1 < problem.tiles) tile.store_leaf();
+    if (tile.finish(sums)) report(problem, tile.matrix, tile.top + lane.index + 1);
   }
+
+  // Tiles are drawn by bands of columns, and within a band by rows. Those of one row then read
+  // their operands at about the same time, and all but the first find them in the cache.
+  struct Order {
+    int left = 0, first = 0;  // the latest band's first column and first tile
+
+    // Of the tile with this index, which is never less than the last. False past the end.
+    DEVICE bool locate(const Arguments& problem, int index, int& row, int& col) {
+      int width;
+      for (; (width = smaller(problem.band, problem.tiles - left)) > 0; left += width) {
+        const int count = width * (problem.tiles - left) - width * (width - 1) / 2;
+        if (index - first < count) break;
+        first += count;
+      }
+      if (width == 0) return false;
+      int down = 0, rest = index - first;
+      while (down + 1 < width && rest > down) rest -= ++down;
+      row = left + down + rest / width;
+      col = left + rest % width;
+      return true;
+    }
+  };
 
   DEVICE static void run(const Arguments& problem) {
     const Lane lane;
-    const int batch = problem.layout.count, tiles = problem.tiles;
+    const int batch = problem.layout.count;
     wait_for_previous_kernel();
     if (!problem.has_work()) return;
 
-    int col = 0, first_of_col = 0;
+    Order order;
 #pragma unroll 1
     while (true) {
-      const int ticket =
-          agreed([&] { return atomicAdd(&problem.pass(problem.this_pass).next_ticket, 1); });
-      for (; col < tiles && ticket - first_of_col >= (tiles - col) * batch; ++col) {
-        first_of_col += (tiles - col) * batch;
-      }
-      if (col == tiles) return;
-      const int matrix = (ticket - first_of_col) % batch,
-                row = col + (ticket - first_of_col) / batch;
-      int* const finished = problem.counters_of(problem.this_pass, matrix);
-      if (is_wanted(problem, matrix))
-        work(problem, Tile{problem, lane, matrix, row, col}, finished);
+      const int ticket = agreed(lane, [&] {
+        return lane.index == 0 ? atomicAdd(&problem.pass(problem.this_pass).next_ticket, 1) : 0;
+      });
+      const int matrix = ticket % batch;
+      int row, col;
+      if (!order.locate(problem, ticket / batch, row, col)) return;
+      if (is_wanted(problem, lane, matrix)) work(problem, Tile{problem, lane, matrix, row, col});
       __syncthreads();
-      if (threadIdx.x == 0) raise_release(finished + row, col + 1);
+      if (threadIdx.x == 0)
+        raise_release(problem.counters_of(problem.this_pass, matrix) + row, col + 1);
     }
   }
 };

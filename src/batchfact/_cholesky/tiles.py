@@ -10,11 +10,10 @@ import torch
 from batchfact._blas import operand
 from batchfact._blas.operand import BLOCK, Operand
 from batchfact._runtime import call, workspace
-from batchfact._runtime.kernel import C_TYPES, Kernel
+from batchfact._runtime.kernel import Kernel
 from batchfact._runtime.layout import Layout, ceil_div
 from batchfact._runtime.program import Step, integers
 
-_EQUILIBRATE_THREADS = 256
 _COUNTERS_A_PASS = 2
 
 
@@ -22,6 +21,8 @@ _COUNTERS_A_PASS = 2
 class Schedule:
     tile: int
     most_blocks: int
+    band: int  # the columns of tiles that are drawn together
+    relays: bool  # tiles on the chain pass on each step as it is done
     tries_half: bool  # first with fp16 operands, and at full precision only where that breaks down
 
 
@@ -45,7 +46,8 @@ class Problem:
         return [*attempt, *((full, jitter) for jitter in (0.0, *(self.jitters or ())))]
 
     def pack(self, this_pass: int) -> bytes:
-        sizes = integers(self.layout.rows, self.tiles, self.upper, len(self.passes), this_pass)
+        order = (self.tiles, self.schedule.band, self.schedule.relays)
+        sizes = integers(self.layout.rows, *order, self.upper, len(self.passes), this_pass)
         return sizes + struct.pack("d", self.passes[this_pass][1]) + self.layout.pack()
 
 
@@ -66,10 +68,10 @@ def workspace_bytes(problem: Problem) -> list[int]:
 
 
 def _equilibrate(problem: Problem, this_pass: int) -> Step:
-    c_type, threads = f"Equilibrate<{C_TYPES[problem.dtype]}>", _EQUILIBRATE_THREADS
-    kernel = Kernel("batchfact_cholesky_equilibrate", "_cholesky/equilibrate.cuh", c_type, threads)
-    blocks = ceil_div(problem.layout.count * problem.layout.rows, threads)
-    return Step(kernel, blocks, threads, problem.pack(this_pass))
+    tile, (form, _) = problem.schedule.tile, problem.passes[this_pass]
+    c_type = f"Equilibrate<{form.c_type}, {tile}>"
+    kernel = Kernel("batchfact_cholesky_equilibrate", "_cholesky/equilibrate.cuh", c_type, tile)
+    return Step(kernel, problem.layout.count * problem.tiles, tile, problem.pack(this_pass))
 
 
 def _factor(problem: Problem, this_pass: int) -> Step:

@@ -36,10 +36,10 @@ DEVICE Storage& static_shared() {
   return storage;
 }
 
-// The shared memory that the launch asked for.
+// The shared memory that the launch asked for. Copies into it are slower if they straddle lines.
 template <typename T>
 DEVICE T* dynamic_shared() {
-  extern __shared__ __align__(16) unsigned char dynamic_bytes[];
+  extern __shared__ __align__(128) unsigned char dynamic_bytes[];
   return reinterpret_cast<T*>(dynamic_bytes);
 }
 
@@ -173,6 +173,7 @@ DEVICE void store_relaxed(unsigned long long* to, const unsigned long long (&wor
 
 // The pause of a loop that polls a word. A GPU needs none, but the emulator must run other threads.
 DEVICE void wait_for_change(const void* word, unsigned seen) {}
+DEVICE void let_others_run() {}  // the same for many words
 
 // Two numbers rounded to fp16, with the first in the low bits.
 DEVICE unsigned pack_halves(const float (&pair)[2]) {
@@ -240,6 +241,50 @@ DEVICE void mma(double (&d)[4], const double (&a)[4], const double (&b)[2]) {
         : "d"(a[i]), "d"(b[i / 2]));
   }
 #endif
+}
+
+// Hopper's tensor cores reach their full rate only on products that four warps start together.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool kHasWarpgroups = true;
+#define WARPGROUP_ASM(...) asm volatile(__VA_ARGS__)
+#else
+constexpr bool kHasWarpgroups = false;
+#define WARPGROUP_ASM(...) __trap()
+#endif
+
+// Comes between a thread's writes to shared memory and the barrier before such products read them.
+DEVICE void show_to_warpgroup() { WARPGROUP_ASM("fence.proxy.async.shared::cta;" :: : "memory"); }
+
+// Comes between any other use of registers and the products that take them.
+DEVICE void begin_batch_of_products() { WARPGROUP_ASM("wgmma.fence.sync.aligned;" :: : "memory"); }
+
+#define FOUR_SUMS(i) "+f"(d[i][0]), "+f"(d[i][1]), "+f"(d[i][2]), "+f"(d[i][3])
+#define ALL_SUMS                                                                      \
+  FOUR_SUMS(0), FOUR_SUMS(1), FOUR_SUMS(2), FOUR_SUMS(3), FOUR_SUMS(4), FOUR_SUMS(5), \
+      FOUR_SUMS(6), FOUR_SUMS(7)
+
+// Starts eight of the fp16 `mma` in each warp: d[i] = a b[i], plus d[i] if it `adds`. The two
+// registers of b[i] are in shared memory, lane by lane: STRIDE i bytes after `b`, and 256 further.
+template <int STRIDE>
+DEVICE void start_products(float (&d)[8][4], const unsigned (&a)[4], const unsigned* b, bool adds) {
+  const unsigned place = unsigned(__cvta_generic_to_shared(b)) / 16 + (256 / 16 << 16);
+  WARPGROUP_ASM(
+      "{ .reg .pred adds; .reg .b64 b; setp.ne.b32 adds, %38, 0; mov.b64 b, {%36, %37};"
+      "  wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16"
+      "  {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
+      "  {%32, %33, %34, %35}, b, adds, 1, 1, 0; }" : ALL_SUMS : "r"(a[0]),
+      "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(place), "n"(STRIDE / 16), "r"(int(adds)));
+}
+
+DEVICE void end_batch_of_products() {
+  WARPGROUP_ASM("wgmma.commit_group.sync.aligned;" :: : "memory");
+}
+
+// Waits for all but the latest PENDING batches, of which `d` must be none.
+template <int PENDING>
+DEVICE void wait_for_products(float (&d)[8][4]) {
+  WARPGROUP_ASM("wgmma.wait_group.sync.aligned %32;" : ALL_SUMS : "n"(PENDING) : "memory");
 }
 
 // The rest is for clusters, which older cards lack: no plan for them reaches it.

@@ -112,6 +112,8 @@ inline void wait_for_change(const void* word, unsigned seen) {
   emulator::sleep_while(*static_cast<const unsigned*>(word), seen);
 }
 
+inline void let_others_run() { emulator::sleep_while(emulator::round, emulator::round); }
+
 namespace emulator {
 
 inline unsigned to_half(float x) {
@@ -213,6 +215,23 @@ __attribute__((noinline)) inline void mma(float (&d)[4], const unsigned (&a)[4],
   }
   for (int i = 0; i < 4; ++i) d[i] = emulator::dot_and_add(rows[i / 2], columns[i % 2], d[i]);
 }
+
+constexpr bool kHasWarpgroups = true;
+
+inline void show_to_warpgroup() {}
+inline void begin_batch_of_products() {}
+inline void end_batch_of_products() {}
+
+template <int STRIDE>
+void start_products(float (&d)[8][4], const unsigned (&a)[4], const unsigned* b, bool adds) {
+  if (blockDim.x % 128 || uintptr_t(b) % 16) __builtin_trap();
+  if (!adds) memset(d, 0, sizeof(d));
+  b += threadIdx.x % emulator::kLanes;
+  for (int i = 0; i < 8; ++i, b += STRIDE / 4) mma(d[i], a, {b[0], b[256 / 4]});
+}
+
+template <int PENDING>
+void wait_for_products(float (&d)[8][4]) {}
 
 inline void cluster_meet() { emulator::wait(emulator::cluster_barrier, emulator::fibers.size()); }
 
