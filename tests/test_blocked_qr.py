@@ -131,6 +131,21 @@ def test_the_order_of_threads_and_steps_changes_nothing(schedule, dtype, emulato
     assert_same(batchfact.qr(A), forward)
 
 
+def test_a_batch_by_halves_gives_the_bits_of_the_whole(device, monkeypatch, request):
+    A, planned = sample("qr", 3, 100, device=device, m=200), plan.schedule
+    if not ON_GPU:
+        request.getfixturevalue("emulator").reversed = True
+    results = []
+    for halves in (False, True):
+        changes = {"span": 2, "halves": halves}
+        monkeypatch.setattr(plan, "schedule", lambda *x, c=changes: replace(planned(*x), **c))
+        results += [batchfact.qr(A), batchfact.qr(A)]  # the second is a graph
+        batchfact.clear_caches()
+    assert_contract("qr", A, results[0])
+    for other in results[1:]:
+        assert_same(other, results[0])
+
+
 def test_fast_holds_for_sparse_columns_behind_dense_ones(device):
     """Rounding errors spread down columns whose 1-norm is small: single TF32 products fail here."""
     A = torch.cat([sample("qr", 1, 128, m=256) / 256, torch.eye(256)[None, :, :128]], -1).to(device)

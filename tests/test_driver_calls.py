@@ -79,7 +79,7 @@ def test_a_graph_is_built_once_for_each_stream_and_never_in_a_capture(noted):
 
 
 def test_a_step_aside_forks_from_the_main_stream_and_is_joined(noted):
-    steps = [Step(KERNEL, 1, 32, b"", aside=i == 1, joins=i == 3) for i in range(4)]
+    steps = [Step(KERNEL, 1, 32, b"", aside=i in (1, 2), joins=i == 4) for i in range(5)]
     run = gpu.Gpu(0).runner(steps)
     run([1])
     noted.calls.clear()
@@ -90,7 +90,7 @@ def test_a_step_aside_forks_from_the_main_stream_and_is_joined(noted):
         for name, x in noted.calls
         if name in ("cuStreamWaitEvent", "cuLaunchKernelEx")
     ]
-    assert story == [True, ("wait", False), False, True, ("wait", True), True]
+    assert story == [True, ("wait", False), False, False, True, ("wait", True), True]
 
 
 def test_graphs_keep_none_of_torchs_memory_and_hand_their_tables_on(noted, monkeypatch):

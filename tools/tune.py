@@ -49,6 +49,8 @@ def of_cholesky(case: Case, card: Card) -> Iterator[Change]:
     for tile in (64, 128) if case.dtype == torch.float32 else (64,):
         for resident in (1, 2, 4)[: 3 if tile == 64 else 2]:
             yield rescheduled(cholesky_plan, tile=tile, most_blocks=resident * card.multiprocessors)
+    yield from (rescheduled(cholesky_plan, band=band) for band in (1, 2, 4))
+    yield from (rescheduled(cholesky_plan, relays=relays) for relays in (False, True))
 
 
 def of_qr(case: Case, card: Card) -> Iterator[Change]:
@@ -59,7 +61,9 @@ def of_qr(case: Case, card: Card) -> Iterator[Change]:
 
     yield from (rescheduled(qr_plan, span=span) for span in (1, 2, 4, 8, case.n))
     if all(map(holds, (planned.panel, planned.near, planned.far))):
-        yield rescheduled(qr_plan, looks_ahead=not planned.looks_ahead)
+        yield rescheduled(qr_plan, looks_ahead=not planned.looks_ahead, halves=False)
+        if case.batch > 1:
+            yield rescheduled(qr_plan, halves=not planned.halves, looks_ahead=False)
     for shape in filter(holds, (StripShape(*sizes) for sizes in PANELS)):
         if shape.most_rows(1) * case.dtype.itemsize <= 4096:  # or the registers overflow
             yield rescheduled(qr_plan, panel=shape)

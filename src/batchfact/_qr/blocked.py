@@ -54,6 +54,14 @@ def _factor(problem: Problem, layout: Layout) -> Iterator[Step]:
         yield from _update_rest(problem, layout, span, source)
 
 
+def _factor_by_halves(problem: Problem, layout: Layout) -> Iterator[Step]:
+    half = problem.batch // 2
+    first = replace(problem, batch=half)
+    second = replace(problem, batch=problem.batch - half, first_matrix=half)
+    yield from (replace(step, aside=True) for step in _factor(second, layout))
+    yield from _factor(first, layout)
+
+
 def _form_q(problem: Problem, layout: Layout, cols: int) -> Update:
     shape, panels = problem.schedule.far, range(problem.panels)
     return Update(problem, layout, shape, panels, range(cols), Source.IDENTITY, cols)
@@ -77,4 +85,5 @@ def steps(job: Job, problem: Problem, layout: Layout, inner: int) -> list[Step]:
         after += _form_q(problem, layout, inner).steps()
     if job != "geqrf":
         after.append(extract.r_factor(problem, inner))
-    return [*_factor(problem, layout), *(replace(step, joins=True) for step in after)]
+    factor = _factor_by_halves if problem.schedule.halves else _factor
+    return [*factor(problem, layout), *(replace(step, joins=True) for step in after)]

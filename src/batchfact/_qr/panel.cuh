@@ -14,7 +14,7 @@ template <typename T, int GROUPS, int MAX_WARPS, bool ALIGNED>
 struct QrPanel {
   struct Arguments {
     QrProblem<T> problem;
-    int64 panel, parts;
+    int64 first_matrix, panel, parts;
     int64 from_input;  // the panel has not been copied to the factors yet
     Layout layout;
   };
@@ -151,7 +151,7 @@ struct QrPanel {
     const QrProblem<T>& problem = args.problem;
     const Lane lane;
     const int panel = args.panel, parts = args.parts, part = blockIdx.x % parts;
-    const int64 matrix = blockIdx.x / parts;
+    const int64 matrix = args.first_matrix + blockIdx.x / parts;
     const int count = problem.reflectors_in(panel);
     const bool top = part == 0 && lane.warp == 0;
     Exchange exchange{static_shared<typename Exchange::Shared>(), lane, part, parts};

@@ -16,5 +16,5 @@ def factor(problem: Problem, panel: int, layout: Layout, from_input: bool) -> St
     c_type = f"QrPanel<{problem.c_type}, {shape.groups}, {shape.most_warps}, {problem.aligned}>"
     kernel = Kernel("batchfact_qr_panel", "_qr/panel.cuh", c_type, 32 * shape.most_warps)
     parts, warps = shape.spread(problem.rows_from(panel), problem.schedule.most_blocks)
-    arguments = problem.pack(panel, parts, from_input) + layout.pack()
+    arguments = problem.pack(problem.first_matrix, panel, parts, from_input) + layout.pack()
     return Step(kernel, problem.batch * parts, 32 * warps, arguments, cluster=parts)

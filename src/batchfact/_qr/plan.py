@@ -96,7 +96,9 @@ def schedule(batch: int, m: int, n: int, dtype: torch.dtype, card: Card) -> Sche
     span = 8 if crowded else 1 if entries <= 2**22 else 4
     # Steps that run side by side cannot share the scratch, which only strips too tall use.
     on_chip = m <= min(shape.most_rows(blocks) for shape in (panel, near, far))
-    return Schedule(span, on_chip and not crowded and n > 256, panel, near, far, blocks)
+    return Schedule(
+        span, on_chip and not crowded and n > 256, on_chip and crowded, panel, near, far, blocks
+    )
 
 
 def problem(batch: int, m: int, n: int, reflectors: int, dtype: torch.dtype, card: Card) -> Problem:

@@ -36,6 +36,9 @@ DEVICE void store_run(T* to, int left, const Run<T>& run) {
 
 template <typename T, int GROUPS, int COLS, bool ALIGNED>
 struct Strip {
+  // In double a block has a multiprocessor to itself, so a cluster is as slow as its busiest block.
+  static constexpr bool kDealsToBlocks = sizeof(T) == 8;
+
   Run<T> runs[GROUPS][COLS][2];
   const int rows, cols;  // of the matrix
   const int first_group, group_step, t, first_col;
@@ -44,7 +47,8 @@ struct Strip {
   DEVICE Strip(const Lane& lane, int rows, int cols, int top_group, int left, int part, int parts)
       : rows(rows),
         cols(cols),
-        first_group(top_group + part * lane.warps + lane.warp),
+        first_group(top_group +
+                    (kDealsToBlocks ? lane.warp * parts + part : part * lane.warps + lane.warp)),
         group_step(parts * lane.warps),
         t(lane.t),
         first_col(left + lane.g) {}

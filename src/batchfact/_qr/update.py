@@ -90,10 +90,11 @@ class Update:
             32 * shape.most_warps,
             shared_bytes(shape, problem.dtype)[1],
         )
+        strips = self._items // problem.batch
         arguments = problem.pack(
             *(self.panels.start, self.panels.stop, self.q_cols is not None),
             *(self.q_cols or problem.n, self.columns.start),
-            *(self._items // problem.batch, items.start, parts, self.source, kind),
+            *(strips, problem.first_matrix * strips + items.start, parts, self.source, kind),
         )
         return Step(
             kernel,

@@ -16,8 +16,8 @@ Runner = Callable[[Sequence[int]], None]
 class Step:
     """One launch. The kernel's arguments are the table's address, and then `arguments`.
 
-    Steps may always run one after another, in order. A step `aside` may also overlap the steps
-    that follow it, up to the next one that `joins`.
+    Steps may always run one after another, in order. A step `aside` may also overlap the later
+    steps that are not, up to the next one that `joins`.
     """
 
     kernel: Kernel

@@ -88,15 +88,16 @@ class Program:
         check(reply, f"launching {step.kernel.c_type}")
 
     def _launch_overlapped(self, table: int, main: Any, side: Any) -> None:
-        side_is_busy = False
+        side_is_busy = was_aside = False
         for step in self._steps:
-            if step.aside:
+            if forked := step.aside and not was_aside:
                 _make_wait(side, main)
                 side_is_busy = True
             if joined := step.joins and side_is_busy:
                 _make_wait(main, side)
                 side_is_busy = False
-            self._launch(step, table, side if step.aside else main, not (step.aside or joined))
+            self._launch(step, table, side if step.aside else main, not (forked or joined))
+            was_aside = step.aside
         if side_is_busy:
             _make_wait(main, side)
 

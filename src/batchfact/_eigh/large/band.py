@@ -10,6 +10,7 @@ from batchfact._runtime.layout import ceil_div
 from batchfact._runtime.program import Step
 
 _WARPS = 8
+_RESIDENT_BLOCKS = {torch.float32: 2, torch.float64: 1}
 _BLOCKS_IN_A_FLANK, _BLOCKS_IN_A_PARTIAL = 10, 4
 
 
@@ -20,7 +21,8 @@ def _rows(problem: Problem, index: int) -> int:
 
 def _tall(problem: Problem, index: int) -> int:
     """A taller share of a pass reads the panels less often, and a flatter one makes more blocks."""
-    rows, wanted = _rows(problem, index), problem.card.multiprocessors
+    rows = _rows(problem, index)
+    wanted = problem.card.multiprocessors * _RESIDENT_BLOCKS[problem.dtype] // 2
     return next((x for x in (8, 4, 2) if x <= rows and problem.batch * rows >= x * wanted), 1)
 
 
@@ -36,7 +38,7 @@ def workspace_bytes(problem: Problem) -> list[int]:
 
 
 def _step(problem: Problem, name: str, index: int, blocks: int | None = None) -> Step:
-    resident = 2 if problem.dtype == torch.float32 else 1
+    resident = _RESIDENT_BLOCKS[problem.dtype]
     return Step(
         kernel("band", f"{name}<{problem.form.c_type}>", 32 * _WARPS, resident_blocks=resident),
         blocks or problem.batch * ceil_div(_rows(problem, index), _WARPS),
