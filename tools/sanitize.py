@@ -6,6 +6,7 @@ from unittest import mock
 import torch
 
 import batchfact
+from batchfact._cholesky import plan
 from batchfact._runtime.card import Card
 
 ORDERS = (1, 3, 6, 8, 11, 16, 23, 32, 47, 64, 77, 96, 100, 128)
@@ -55,6 +56,9 @@ def blocked(dtype: torch.dtype) -> None:
 def tiles(dtype: torch.dtype) -> None:
     for n in (131, 1030):
         batchfact.cholesky_jittered(positive_definite(2, n, dtype), max_tries=1, precision="fast")
+    with mock.patch.multiple(plan, MOST_ENTRIES_FOR_SMALL_TILES=0, FEWEST_TILES_FOR_BANDS=0):
+        batchfact.cholesky_ex(positive_definite(2, 1031, dtype), precision="fast")
+    batchfact.cholesky_ex(positive_definite(180, 130, dtype))  # too many for relays
     batchfact.cholesky(positive_definite(1, 45, dtype).requires_grad_()).sum().backward()
 
 

@@ -58,7 +58,7 @@ def _factor_by_halves(problem: Problem, layout: Layout) -> Iterator[Step]:
     half = problem.batch // 2
     first = replace(problem, batch=half)
     second = replace(problem, batch=problem.batch - half, first_matrix=half)
-    yield from (replace(step, aside=True) for step in _factor(second, layout))
+    yield from (replace(step, aside=True, keeps_pace=True) for step in _factor(second, layout))
     yield from _factor(first, layout)
 
 

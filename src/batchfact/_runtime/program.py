@@ -30,6 +30,7 @@ class Step:
     scratch_bytes: int = 0  # of the one scratch buffer that all steps share
     aside: bool = False
     joins: bool = False
+    keeps_pace: bool = False  # though it is aside, it is as urgent as the others
 
 
 def integers(*values: int) -> bytes:

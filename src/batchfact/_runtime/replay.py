@@ -103,8 +103,9 @@ class Program:
 
     def instantiate(self, table: int) -> Any:
         api, doing = driver(), "building a graph"
-        # Steps aside are off the critical path, so the others go first when both are ready.
-        with _new_stream(-1) as main, _new_stream(0) as side:
+        # Most steps aside are off the critical path, so the others go first when both are ready.
+        priority = 0 if any(step.keeps_pace for step in self._steps) else -1
+        with _new_stream(priority) as main, _new_stream(0) as side:
             mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
             check(api.cuStreamBeginCapture(main, mode), doing)
             try:
