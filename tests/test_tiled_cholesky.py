@@ -88,6 +88,17 @@ def test_fast_holds_on_every_family_well_below_its_smallest_size(device):
     batchfact.clear_caches()
 
 
+@pytest.mark.usefixtures("_half_at_every_size")
+def test_fast_errs_in_each_entry_only_by_its_own_rounding(device):
+    A = matern(150, device) + 0.01 * torch.eye(150, device=device)
+    batchfact.clear_caches()
+    L = batchfact.cholesky(A, precision="fast").double()
+    batchfact.clear_caches()
+    error = (L @ L.mT - A).abs().tril()
+    assert error.max() > 1e-5
+    assert (error <= 2**-11 * (L * L.diagonal()).abs() + 3e-6).all()
+
+
 @pytest.mark.skipif(ON_GPU, reason="only the emulator can choose the order")
 @pytest.mark.usefixtures("_half_at_every_size")
 def test_the_order_of_blocks_and_threads_changes_nothing(dtype, precision, emulator):

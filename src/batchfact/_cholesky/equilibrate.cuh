@@ -1,6 +1,6 @@
-// Begins a pass, with a block for each diagonal tile. It clears the counters and what is relayed,
-// and finds for each row the power of two that brings its row of the factor within the range of
-// fp16. A bad diagonal entry gets some finite scale.
+// Begins a pass, with a block for each diagonal tile. It clears the counters, blanks what is
+// relayed, and finds for each row the power of two that brings its row of the factor within the
+// range of fp16. A bad diagonal entry gets some finite scale.
 #pragma once
 
 #include "_cholesky/relay.cuh"
@@ -11,7 +11,7 @@ struct Equilibrate {
   using T = typename Operand::Scalar;
   using Arguments = CholeskyProblem<T>;
 
-  DEVICE static void clear_relays(const CholeskyStorage<Operand, TILE>& storage, int col) {
+  DEVICE static void blank_relayed(const CholeskyStorage<Operand, TILE>& storage, int col) {
     make_blank(&storage.leaf(col), sizeof(storage.leaf(col)));
     make_blank(storage.operands(col + 1, col),
                storage.kBlocks * storage.blocks_in(col + 1) * sizeof(Stored<Operand>));
@@ -26,7 +26,7 @@ struct Equilibrate {
     if (matrix == 0 && i == 0) problem.pass(problem.this_pass) = {};
     if (i <= problem.tiles) problem.counters_of(problem.this_pass, matrix)[i] = 0;
     if (!problem.takes(matrix)) return;
-    if (problem.relays && tile + 1 < problem.tiles) clear_relays({problem, matrix}, tile);
+    if (problem.relays && tile + 1 < problem.tiles) blank_relayed({problem, matrix}, tile);
     if (i >= problem.n) return;
 
     const int64 diagonal_stride = problem.layout.row_stride + problem.layout.col_stride;

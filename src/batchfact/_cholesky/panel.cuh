@@ -36,8 +36,8 @@ struct alignas(16) RowExchange {
   }
 };
 
-// Entries below the diagonal block are rounded to what an Operand holds. So the products that
-// follow are those of the factor that is returned.
+// Entries below the diagonal block are rounded to what an Operand holds before anything uses them.
+// So the products that follow are those of the factor that is returned.
 template <class Operand>
 struct CholeskyPanel {
   using T = typename Operand::Scalar;
@@ -63,15 +63,15 @@ struct CholeskyPanel {
       const T inverse = reciprocal(pivot);
       __syncwarp();
       pivot = fma(-column[k + 1] * inverse, column[k + 1], column[k]);
-      eliminate(row, k, row[k] * inverse, scratch);
+      eliminate(row, k, (own >= 0 ? row[k] : T(0)) * inverse, scratch);
       if (own == k + 1) own_pivot = pivot;
     }
     __syncwarp();
     return own_pivot;
   }
 
-  // Factors the diagonal block, which is in the lanes from `top` on, and solves the rows below it.
-  // Tells each lane of the block if its pivot is not positive and finite.
+  // Factors the diagonal block, which is in the lanes from `top` on, and leaves the rows below as
+  // they are. Tells each lane of the block if its pivot is not positive and finite.
   DEVICE static bool factor(const Lane& lane, T (&row)[kBlock], int top, Triangle<T>& triangle) {
     const int down = lane.index - top, own = down < kBlock ? down : -1;
     const T pivot = eliminate_all(row, top, own, triangle);
@@ -79,11 +79,8 @@ struct CholeskyPanel {
 #pragma unroll
     for (int k = 0; k < kBlock; ++k) {
       const T entry = row[k] * __shfl_sync(kAllLanes, inverse, top + k);
-      if (own >= 0) triangle.columns[k][own] = down == k ? inverse : entry;
-      row[k] = down >= kBlock ? Operand::rounded(entry)
-               : down > k     ? entry
-               : down == k    ? diagonal
-                              : T(0);
+      if (own >= 0) triangle.columns[k][own] = own == k ? inverse : entry;
+      row[k] = down >= kBlock ? row[k] : down > k ? entry : down == k ? diagonal : T(0);
     }
     return own >= 0 && !(inverse > 0);
   }

@@ -26,7 +26,7 @@ struct CholeskyProblem {
   const Table* table;
   int64 n, tiles;  // along a side
   int64 band;      // the columns of tiles that are drawn together
-  int64 relays;    // tiles on the chain pass on each step as it is done; see `relay.cuh`
+  int64 relays;    // tiles on the chain take each step as it is done; see `relay.cuh`
   int64 upper;
   int64 passes, this_pass;
   double jitter;

@@ -201,12 +201,14 @@ struct CholeskyTile {
     }
   }
 
-  // Returns whether the thread's row has a pivot, and it is not positive.
+  // Returns whether the thread's row has a pivot, which is not positive and finite.
   DEVICE bool finish(Sums& sums) const {
     auto& leaf = shared.finishing.leaf;
     RowExchange<T>& exchange = shared.finishing.of_warp[lane.warp];
     const int steps = blocks_in(col), first_block = 2 * lane.warp;
     const int end = on_diagonal() ? smaller(steps, first_block + 2) : steps;  // of this warp's work
+    // The step at which the lane's row meets the diagonal.
+    const int own_block = on_diagonal() ? threadIdx.x / kBlock : kBlocks;
     Destination factor = destination();  // its loads pass while the tile waits
     if (follows()) follow_neighbour(sums);
     Stored<Operand>* shared_column = storage.operands(row, col);
@@ -223,13 +225,14 @@ struct CholeskyTile {
       T entries[kBlock];
       exchange.to_row(lane, sums[0], entries);
 #pragma unroll
-      for (int k = 0; k < kBlock; ++k) entries[k] = step < end ? -entries[k] : T(0);
+      for (int k = 0; k < kBlock; ++k) entries[k] = step <= own_block ? -entries[k] : T(0);
 
-      const bool factors = on_diagonal() && lane.warp == step / 2;
-      if (factors) failed |= Panel::factor(lane, entries, step % 2 * kBlock, leaf.triangle(step));
+      if (on_diagonal() && lane.warp == step / 2) {
+        failed |= Panel::factor(lane, entries, step % 2 * kBlock, leaf.triangle(step));
+      }
       if (on_diagonal()) __syncthreads();
       relay.await(begin, next);
-      if (step < end && !factors) Panel::solve(entries, leaf.triangle(step));
+      if (step < own_block) Panel::solve(entries, leaf.triangle(step));
 
       Block<T> solved[2];
       exchange.to_blocks(lane, entries, solved);

@@ -65,6 +65,9 @@ struct CholeskyTiles {
       taken = ready;
     }
     if (tile.finish(sums)) report(problem, tile.matrix, tile.top + lane.index + 1);
+    // The row's counter is about to vouch for the neighbour too, so that must have released its
+    // own.
+    if (tile.follows() && threadIdx.x == 0) wait_for_more(tile.finished + tile.row, tile.col - 1);
   }
 
   // Tiles are drawn by bands of columns, and within a band by rows. Those of one row then read

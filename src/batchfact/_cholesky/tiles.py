@@ -22,7 +22,7 @@ class Schedule:
     tile: int
     most_blocks: int
     band: int  # the columns of tiles that are drawn together
-    relays: bool  # tiles on the chain pass on each step as it is done
+    relays: bool  # tiles on the chain take each step as it is done
     tries_half: bool  # first with fp16 operands, and at full precision only where that breaks down
 
 
