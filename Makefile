@@ -6,7 +6,7 @@ TORCH ?= torch
 WORKERS ?= auto
 
 READY := $(if $(filter .venv/bin/python,$(PYTHON)),.venv/ready)
-CUDA_SOURCES := $(shell find src tests -name '*.cuh' -o -name '*.h')
+CUDA_SOURCES := $(shell find src tests -name '*.cuh' -o -name '*.h' -o -name '*.cpp')
 CLANG_FORMAT := $(PYTHON) -c 'import clang_format; clang_format.clang_format()'
 export PYTHONPATH := src$(if $(PYTHONPATH),:$(PYTHONPATH))
 

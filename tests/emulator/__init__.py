@@ -33,8 +33,12 @@ extern "C" __attribute__((visibility("default"))) const size_t argument_bytes =
 extern "C" __attribute__((visibility("default"))) bool launch(
     const void* arguments, unsigned blocks, unsigned threads, unsigned cluster,
     unsigned shared_bytes, bool reversed) {{
-  return emulator::launch({kernel.name}, arguments, blocks, threads, cluster, shared_bytes,
-                          reversed);
+  const auto run = [](const void* packed) {{
+    Kernel::Arguments unpacked;
+    memcpy(&unpacked, packed, sizeof(unpacked));
+    {kernel.name}(unpacked);
+  }};
+  return emulator::launch(run, arguments, blocks, threads, cluster, shared_bytes, reversed);
 }}
 """
 
@@ -55,21 +59,24 @@ def _compile(target, arguments, source=""):
 
 
 @functools.cache
-def _precompiled_header():
-    """Parsing the standard library would otherwise be half of each kernel's compile."""
-    folder = BUILD / _digest(FLAGS, (HERE / "cuda.h").read_bytes())
-    _compile(folder / "cuda.h.gch", ["-x", "c++-header", HERE / "cuda.h"])
-    return folder / "cuda.h"
+def _shared_parts():
+    """The standard library and the scheduler would otherwise be most of each kernel's compile."""
+    header, scheduler = HERE / "cuda.h", HERE / "scheduler.cpp"
+    folder = BUILD / _digest(FLAGS, header.read_bytes(), scheduler.read_bytes())
+    _compile(folder / "cuda.h.gch", ["-x", "c++-header", header])
+    return folder / "cuda.h", _compile(folder / "scheduler.o", ["-c", "-O2", scheduler])
 
 
 @functools.cache
 def _library(kernel):
     source = kernel.source + ENTRY.format(kernel=kernel)
     headers = [path.read_bytes() for root in (HERE, INCLUDE_ROOT) for path in root.rglob("*.cuh")]
-    header = _precompiled_header()
+    header, scheduler = _shared_parts()
     includes = ["-include", header, "-I", HERE, "-I", INCLUDE_ROOT]
     target = header.parent / f"{_digest(source, sorted(headers))}.so"
-    return ctypes.PyDLL(_compile(target, ["-shared", *includes, "-x", "c++", "-"], source))
+    return ctypes.PyDLL(
+        _compile(target, ["-shared", *includes, scheduler, "-x", "c++", "-"], source)
+    )
 
 
 class Emulator:

@@ -4,15 +4,12 @@
 #pragma once
 
 #include <setjmp.h>
-#include <sys/mman.h>
-#include <ucontext.h>
-#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <memory>
 #include <vector>
 
@@ -27,27 +24,18 @@ using std::copysign, std::fabs, std::fma, std::fmax, std::fmin, std::max;
 struct Index {
   unsigned x;
 };
-static Index threadIdx, blockIdx, blockDim, gridDim;
+extern Index threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 
 constexpr int kLanes = 32;
-constexpr size_t kStackBytes = 128 << 10;
-constexpr unsigned kMostRounds = 1 << 20;  // or threads that poll could hide a deadlock
 
 // Memory that is followed by a page which faults.
 class Guarded {
  public:
-  explicit Guarded(size_t bytes) : bytes_(bytes) {
-    const size_t page = sysconf(_SC_PAGESIZE);
-    mapped_ = (bytes + page - 1) / page * page + page;
-    base_ = static_cast<char*>(
-        mmap(nullptr, mapped_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    mprotect(base_ + mapped_ - page, page, PROT_NONE);
-    data_ = base_ + mapped_ - page - bytes;
-  }
+  explicit Guarded(size_t bytes);
   Guarded(const Guarded&) = delete;
-  ~Guarded() { munmap(base_, mapped_); }
+  ~Guarded();
 
   char* data() const { return data_; }
   bool holds(const char* address) const { return data_ <= address && address < data_ + bytes_; }
@@ -63,11 +51,7 @@ class SharedMemory {
  public:
   explicit SharedMemory(size_t bytes) : bytes_(bytes) {}
 
-  const Guarded& of_block(unsigned rank) {
-    while (blocks_.size() <= rank)
-      blocks_.emplace_back(std::make_unique<Guarded>(bytes_))->poison();
-    return *blocks_[rank];
-  }
+  const Guarded& of_block(unsigned rank);
 
  private:
   size_t bytes_;
@@ -110,32 +94,30 @@ struct Fiber {
   bool can_run() const { return !finished && (!watched || *watched != asleep_at); }
 };
 
-static jmp_buf scheduler;
-static std::function<void()> kernel;
-static std::vector<Fiber> fibers;
-static std::vector<Warp> warps;
-static std::vector<Block> blocks;
-static Barrier cluster_barrier;
-static unsigned round;                 // of the scheduler, over all the warps
-static unsigned current, first_block;  // the running fiber, and its cluster's first block
-static std::vector<std::unique_ptr<SharedMemory>> static_shared_memory;
-static SharedMemory* dynamic_shared_memory;
+extern std::vector<Fiber> fibers;
+extern std::vector<Warp> warps;
+extern std::vector<Block> blocks;
+extern Barrier cluster_barrier;
+extern unsigned round;                 // of the scheduler, over all the warps
+extern unsigned current, first_block;  // the running fiber, and its cluster's first block
+extern std::vector<std::unique_ptr<SharedMemory>> static_shared_memory;
+extern SharedMemory* dynamic_shared_memory;
+
+SharedMemory* new_static_shared_memory(size_t bytes);
+
+// A copy spoils its destination at once, and lands only when it is waited for. No source means
+// zeros.
+void start_copy(void* to, const void* from, int bytes);
+void land_copies(int pending);
+
+void sleep_while(const unsigned& watched, unsigned value);
+void wait(Barrier& barrier, int expected);
+
+// Returns false on a deadlock.
+bool launch(void (*function)(const void*), const void* arguments, unsigned grid, unsigned threads,
+            unsigned cluster, unsigned shared_bytes, bool reversed);
 
 inline unsigned rank_in_cluster() { return blockIdx.x - first_block; }
-
-inline void sleep_while(const unsigned& watched, unsigned value) {
-  fibers[current].watched = &watched;
-  fibers[current].asleep_at = value;
-  if (!_setjmp(fibers[current].resume)) _longjmp(scheduler, 1);
-  fibers[current].watched = nullptr;
-}
-
-// The last to arrive yields too, so that threads always resume in the scheduler's order.
-inline void wait(Barrier& barrier, int expected) {
-  const unsigned generation = barrier.generation;
-  if (++barrier.arrived == expected) barrier = {0, generation + 1};
-  sleep_while(barrier.generation, generation);
-}
 
 // Returns a function that gives any lane's value.
 template <typename T>
@@ -153,77 +135,6 @@ To same_bits(From from) {
   To to;
   memcpy(&to, &from, sizeof(To));
   return to;
-}
-
-inline void fiber_main() {
-  kernel();
-  fibers[current].finished = true;
-  _longjmp(scheduler, 1);
-}
-
-// ucontext only starts a fiber: switching by it would cost a system call each time.
-__attribute__((noinline)) inline void step(unsigned fiber, char* stack) {
-  current = fiber;
-  threadIdx.x = fiber % blockDim.x;
-  blockIdx.x = first_block + fiber / blockDim.x;
-  if (_setjmp(scheduler)) return;
-  if (fibers[fiber].started) _longjmp(fibers[fiber].resume, 1);
-  fibers[fiber].started = true;
-  static ucontext_t context;
-  getcontext(&context);
-  context.uc_stack = {stack, 0, kStackBytes};
-  makecontext(&context, fiber_main, 0);
-  setcontext(&context);
-}
-
-// Each warp goes as far as it can before the next one moves. Returns false on a deadlock.
-inline bool run_cluster(unsigned size, char* stacks, bool reversed) {
-  const unsigned threads = size * blockDim.x;
-  fibers.assign(threads, {});
-  warps.assign(threads / kLanes, {});
-  blocks.assign(size, {});
-  cluster_barrier = {};
-  for (unsigned block = 0; block < size; ++block) {
-    dynamic_shared_memory->of_block(block).poison();
-    for (const auto& memory : static_shared_memory) memory->of_block(block).poison();
-  }
-  round = 0;
-  for (bool cluster_moved = true; cluster_moved && round < kMostRounds; ++round) {
-    cluster_moved = false;
-    for (unsigned first = 0; first < threads; first += kLanes) {
-      for (bool warp_moved = true; warp_moved;) {
-        warp_moved = false;
-        for (unsigned turn = first; turn < first + kLanes; ++turn) {
-          const unsigned fiber = reversed ? threads - 1 - turn : turn;
-          if (!fibers[fiber].can_run()) continue;
-          step(fiber, stacks + fiber * kStackBytes);
-          warp_moved = cluster_moved = true;
-        }
-      }
-    }
-  }
-  for (const Fiber& fiber : fibers) {
-    if (!fiber.finished) return false;
-  }
-  return true;
-}
-
-template <typename Arguments>
-bool launch(void (*function)(Arguments), const void* packed, unsigned grid, unsigned threads,
-            unsigned cluster, unsigned shared_bytes, bool reversed) {
-  Arguments arguments;
-  memcpy(&arguments, packed, sizeof(Arguments));
-  kernel = [&] { function(arguments); };
-  const Guarded stacks(cluster * threads * kStackBytes);
-  SharedMemory shared(shared_bytes);
-  dynamic_shared_memory = &shared;
-  blockDim.x = threads;
-  gridDim.x = grid;
-  for (unsigned turn = 0; turn < grid; turn += cluster) {
-    first_block = reversed ? grid - cluster - turn : turn;
-    if (!run_cluster(cluster, stacks.data(), reversed)) return false;
-  }
-  return true;
 }
 
 }  // namespace emulator

@@ -41,10 +41,7 @@ inline double approximate_inverse_root(double x) {
 
 template <typename Storage>
 Storage& static_shared() {
-  static auto* const memory =
-      emulator::static_shared_memory
-          .emplace_back(std::make_unique<emulator::SharedMemory>(sizeof(Storage)))
-          .get();
+  static auto* const memory = emulator::new_static_shared_memory(sizeof(Storage));
   return *reinterpret_cast<Storage*>(memory->of_block(emulator::rank_in_cluster()).data());
 }
 
@@ -74,25 +71,15 @@ void store_if(bool wanted, T* to, const Value& x) {
 
 inline int afresh(int x) { return x; }
 
-// A copy spoils its destination at once, and lands only when it is waited for.
 template <int BYTES>
 void copy_async(void* to, const void* from, bool present) {
   if (uintptr_t(to) % BYTES || (present && uintptr_t(from) % BYTES)) __builtin_trap();
-  emulator::Fiber& fiber = emulator::fibers[emulator::current];
-  fiber.copies.push_back({to, present ? from : nullptr, BYTES, fiber.batches});
-  memset(to, 0xff, BYTES);
+  emulator::start_copy(to, present ? from : nullptr, BYTES);
 }
 
 inline void end_batch_of_copies() { ++emulator::fibers[emulator::current].batches; }
 
-inline void wait_for_copies(int pending) {
-  emulator::Fiber& fiber = emulator::fibers[emulator::current];
-  auto copy = fiber.copies.begin();
-  for (; copy != fiber.copies.end() && copy->batch < fiber.batches - pending; ++copy) {
-    copy->from ? memcpy(copy->to, copy->from, copy->bytes) : memset(copy->to, 0, copy->bytes);
-  }
-  fiber.copies.erase(fiber.copies.begin(), copy);
-}
+inline void wait_for_copies(int pending) { emulator::land_copies(pending); }
 
 inline void wait_for_previous_kernel() {}
 inline void let_next_kernel_start() {}
