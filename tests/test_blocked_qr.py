@@ -131,13 +131,13 @@ def test_the_order_of_threads_and_steps_changes_nothing(schedule, dtype, emulato
     assert_same(batchfact.qr(A), forward)
 
 
-def test_a_batch_by_halves_gives_the_bits_of_the_whole(device, monkeypatch, request):
+def test_a_split_batch_gives_the_bits_of_the_whole(device, monkeypatch, request):
     A, planned = sample("qr", 3, 100, device=device, m=200), plan.schedule
     if not ON_GPU:
         request.getfixturevalue("emulator").reversed = True
     results = []
-    for halves in (False, True):
-        changes = {"span": 2, "halves": halves}
+    for splits in (False, True):
+        changes = {"span": 2, "splits_batch": splits}
         monkeypatch.setattr(plan, "schedule", lambda *x, c=changes: replace(planned(*x), **c))
         results += [batchfact.qr(A), batchfact.qr(A)]  # the second is a graph
         batchfact.clear_caches()

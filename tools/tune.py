@@ -61,9 +61,9 @@ def of_qr(case: Case, card: Card) -> Iterator[Change]:
 
     yield from (rescheduled(qr_plan, span=span) for span in (1, 2, 4, 8, case.n))
     if all(map(holds, (planned.panel, planned.near, planned.far))):
-        yield rescheduled(qr_plan, looks_ahead=not planned.looks_ahead, halves=False)
+        yield rescheduled(qr_plan, looks_ahead=not planned.looks_ahead, splits_batch=False)
         if case.batch > 1:
-            yield rescheduled(qr_plan, halves=not planned.halves, looks_ahead=False)
+            yield rescheduled(qr_plan, splits_batch=not planned.splits_batch, looks_ahead=False)
     for shape in filter(holds, (StripShape(*sizes) for sizes in PANELS)):
         if shape.most_rows(1) * case.dtype.itemsize <= 4096:  # or the registers overflow
             yield rescheduled(qr_plan, panel=shape)

@@ -54,7 +54,10 @@ def _factor(problem: Problem, layout: Layout) -> Iterator[Step]:
         yield from _update_rest(problem, layout, span, source)
 
 
-def _factor_by_halves(problem: Problem, layout: Layout) -> Iterator[Step]:
+def _factor_side_by_side(problem: Problem, layout: Layout) -> Iterator[Step]:
+    # There is one side stream, and the kernels for tall panels take whole batches.
+    assert not problem.schedule.looks_ahead
+    assert panel.fits(problem, 0)
     half = problem.batch // 2
     first = replace(problem, batch=half)
     second = replace(problem, batch=problem.batch - half, first_matrix=half)
@@ -85,5 +88,5 @@ def steps(job: Job, problem: Problem, layout: Layout, inner: int) -> list[Step]:
         after += _form_q(problem, layout, inner).steps()
     if job != "geqrf":
         after.append(extract.r_factor(problem, inner))
-    factor = _factor_by_halves if problem.schedule.halves else _factor
+    factor = _factor_side_by_side if problem.schedule.splits_batch else _factor
     return [*factor(problem, layout), *(replace(step, joins=True) for step in after)]

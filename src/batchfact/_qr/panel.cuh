@@ -59,17 +59,17 @@ struct QrPanel {
 
   // Gives every lane its rows of the column that quad `owner` holds in tile column c.
   DEVICE static void spread_pivot(const Lane& lane, const Columns& a, int c, int owner, Pivot& x) {
-    struct Relay {
+    struct Pivots {
       Run<T> runs[MAX_WARPS][GROUPS][2][4];
     };
-    auto& relay = static_shared<Relay>().runs[lane.warp];
+    auto& pivot = static_shared<Pivots>().runs[lane.warp];
 #pragma unroll
     for (int i = 0; i < 2 * GROUPS; ++i) {
-      if (lane.g == owner) relay[i / 2][i % 2][lane.t] = a.runs[i / 2][c][i % 2];
+      if (lane.g == owner) pivot[i / 2][i % 2][lane.t] = a.runs[i / 2][c][i % 2];
     }
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < 2 * GROUPS; ++i) x[i / 2][i % 2] = relay[i / 2][i % 2][lane.t];
+    for (int i = 0; i < 2 * GROUPS; ++i) x[i / 2][i % 2] = pivot[i / 2][i % 2][lane.t];
   }
 
   // Clears column k, which is in tile column `first`. The `top` warp holds the panel's first rows.

@@ -37,7 +37,7 @@ class StripShape:
 class Schedule:
     span: int  # the panels that the rest of the matrix takes in one pass
     looks_ahead: bool  # the next span is factored while the rest takes this one
-    halves: bool  # the batch is factored as two, side by side, which fill each other's gaps
+    splits_batch: bool  # its halves are factored side by side, and fill each other's gaps
     panel: StripShape
     near: StripShape  # of the updates that the next panel waits for
     far: StripShape  # of the other updates, and of Q

@@ -92,12 +92,11 @@ class Program:
         for step in self._steps:
             if forked := step.aside and not was_aside:
                 _make_wait(side, main)
-                side_is_busy = True
             if joined := step.joins and side_is_busy:
                 _make_wait(main, side)
                 side_is_busy = False
             self._launch(step, table, side if step.aside else main, not (forked or joined))
-            was_aside = step.aside
+            side_is_busy, was_aside = side_is_busy or step.aside, step.aside
         if side_is_busy:
             _make_wait(main, side)
 
