@@ -21,4 +21,4 @@ def fit(batch: int = 1024, size: int = 32, steps: int = 20) -> float:
 
 
 if __name__ == "__main__":
-    timing.compare(fit)
+    timing.compare(fit, rounds=49)  # at this size the host sets the pace, and its times scatter

@@ -41,8 +41,8 @@ def test_a_matrix_past_one_block_takes_a_sequence_of_launches(call, name, device
 
 
 def test_only_a_lone_large_float64_cholesky_goes_to_cusolver(device):
-    A = torch.empty((), dtype=torch.float64, device=device).expand(2, 9000, 9000)
-    single = torch.empty((), device=device).expand(9000, 9000)
+    A = torch.empty((), dtype=torch.float64, device=device).expand(2, 20000, 20000)
+    single = torch.empty((), device=device).expand(20000, 20000)
     routes = [batchfact.explain("cholesky", x).route for x in (A[0], A, single)]
     assert routes == ["torch", "tiles", "tiles"]
 
