@@ -18,7 +18,7 @@ struct StoredPanel {
   DEVICE bool reaches(int group) const { return group >= index && group * kGroupRows < rows; }
 };
 
-// One group of 32 rows of the 32 reflectors, in shared memory. Each lane fetches the runs that it
+// One group of 32 rows of the 32 reflectors, in shared memory. Each lane reads the runs that it
 // would have in a strip, for the first product. The second needs the transpose.
 template <class Operand, bool ALIGNED>
 struct StagedGroup {
@@ -26,30 +26,36 @@ struct StagedGroup {
   static constexpr int kPerAccess = 16 / sizeof(T);
 
   union {
-    alignas(16) T entries[4][8 / kPerAccess][kWarpSize][kPerAccess];
+    // By eighth of the reflectors, and half of the rows.
+    alignas(16) T entries[4][2][8 * kBlock];
     // What replaces them when they must be split: by half of the reflectors, and half of the rows.
     Stored<Operand> blocks[2][2];
   };
 
-  // Entry i of the eight that lane 4 g + t has of reflector g + 8 c. Where both products read these
-  // very entries, a swizzle spreads that over the banks.
-  DEVICE T& at(int c, int i, int g, int t) {
-    return entries[c][i / kPerAccess][(4 * g + t) ^ (Operand::kNeedsScaling ? 0 : g & 6)]
-                  [i % kPerAccess];
+  // Row i of a half, in reflector g + 8 c. Where both products read these very entries, a swizzle
+  // spreads that over the banks.
+  DEVICE T& in_half(int c, int half, int g, int i) {
+    const int swizzle = Operand::kNeedsScaling ? 0 : sizeof(T) == 8 ? g : g & 6;
+    return entries[c][half][(g * kBlock + i) ^ swizzle * kPerAccess];
   }
 
-  // What lies outside the panel becomes zero.
+  // Entry i of the eight that lane 4 g + t has of that reflector.
+  DEVICE T& at(int c, int i, int g, int t) { return in_half(c, i / 4, g, 4 * t + i % 4); }
+
+  // What lies outside the panel becomes zero. The lanes of a quad copy adjacent entries to adjacent
+  // places: a sector of memory that is split between two copies is read twice.
   DEVICE void fetch(const Lane& lane, const StoredPanel<T>& panel, int group) {
-    constexpr int kAtOnce = ALIGNED ? kPerAccess : 1;
-    const int row = afresh(group) * kGroupRows + 4 * lane.t;
+    constexpr int kAtOnce = ALIGNED ? kPerAccess : 1, kInARow = ALIGNED ? kPerAccess : 4;
+    const int first = kInARow * lane.t, row = afresh(group) * kGroupRows + first;
     const T* from = panel.columns + int64(lane.g) * panel.rows + row;
 #pragma unroll(ALIGNED ? 4 : 1)
     for (int c = 0; c < 4; ++c, from += int64(8) * panel.rows) {
       const int left = lane.g + 8 * c < panel.count ? panel.rows - row : 0;
 #pragma unroll
       for (int i = 0; i < 8; i += kAtOnce) {
-        const int down = i / 4 * 16 + i % 4;
-        copy_async<kAtOnce * sizeof(T)>(&at(c, i, lane.g, lane.t), from + down, down < left);
+        const int down = i / kInARow * 4 * kInARow + i % kInARow;
+        T& to = in_half(c, down / kBlock, lane.g, first + down % kBlock);
+        copy_async<kAtOnce * sizeof(T)>(&to, from + down, down < left);
       }
     }
   }

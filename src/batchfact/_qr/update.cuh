@@ -74,7 +74,7 @@ struct QrUpdate {
       shared.triangle.fetch(args.problem.triangle(matrix, panel.index),
                             args.problem.triangle_order());
     }
-    end_batch_of_copies();
+    if (slot == GROUPS - 1) end_batch_of_copies();
   }
 
   DEVICE Block<T> block(int slot, int tile, int half) const {
@@ -84,6 +84,7 @@ struct QrUpdate {
   // A loop that is rolled keeps the code in the instruction cache.
   DEVICE void prepare(const StoredPanel<T>& panel) const {
     wait_for_copies(0);
+    __syncwarp();
     if (const int slot = c.slot_of(panel.index); slot >= 0) own.v[slot].make_unit_lower(lane);
 #pragma unroll 1
     for (int slot = 0; slot < GROUPS; ++slot) {
