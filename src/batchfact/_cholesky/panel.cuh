@@ -19,12 +19,15 @@ struct alignas(16) RowExchange {
     return rows[kBlock * block + Block<T>::row(lane, e)][Block<T>::col(lane, e)];
   }
 
-  DEVICE void to_row(const Lane& lane, const Block<T> (&blocks)[2], T (&row)[kBlock]) {
+  DEVICE void take_blocks(const Lane& lane, const Block<T> (&blocks)[2]) {
 #pragma unroll
     for (int i = 0; i < 16; ++i) entry(lane, i / 8, i % 8) = blocks[i / 8].entry(i % 8);
     __syncwarp();
+  }
+
+  DEVICE void negated_row(const Lane& lane, T (&row)[kBlock], bool wanted = true) const {
 #pragma unroll
-    for (int k = 0; k < kBlock; ++k) row[k] = rows[lane.index][k];
+    for (int k = 0; k < kBlock; ++k) row[k] = wanted ? -rows[lane.index][k] : T(0);
   }
 
   DEVICE void to_blocks(const Lane& lane, const T (&row)[kBlock], Block<T> (&blocks)[2]) {
@@ -63,15 +66,16 @@ struct CholeskyPanel {
       const T inverse = reciprocal(pivot);
       __syncwarp();
       pivot = fma(-column[k + 1] * inverse, column[k + 1], column[k]);
-      eliminate(row, k, (own >= 0 ? row[k] : T(0)) * inverse, scratch);
+      eliminate(row, k, row[k] * inverse, scratch);
       if (own == k + 1) own_pivot = pivot;
     }
     __syncwarp();
     return own_pivot;
   }
 
-  // Factors the diagonal block, which is in the lanes from `top` on, and leaves the rows below as
-  // they are. Tells each lane of the block if its pivot is not positive and finite.
+  // Factors the diagonal block, which is in the lanes from `top` on. The rows above it become zero,
+  // and those below are spoiled. Tells each lane of the block if its pivot is not positive and
+  // finite.
   DEVICE static bool factor(const Lane& lane, T (&row)[kBlock], int top, Triangle<T>& triangle) {
     const int down = lane.index - top, own = down < kBlock ? down : -1;
     const T pivot = eliminate_all(row, top, own, triangle);
@@ -80,7 +84,7 @@ struct CholeskyPanel {
     for (int k = 0; k < kBlock; ++k) {
       const T entry = row[k] * __shfl_sync(kAllLanes, inverse, top + k);
       if (own >= 0) triangle.columns[k][own] = own == k ? inverse : entry;
-      row[k] = down >= kBlock ? row[k] : down > k ? entry : down == k ? diagonal : T(0);
+      row[k] = down > k ? entry : down == k ? diagonal : T(0);
     }
     return own >= 0 && !(inverse > 0);
   }

@@ -53,13 +53,14 @@ def schedule(batch: int, n: int, dtype: torch.dtype, fast: bool, card: Card) -> 
     blocks = card.multiprocessors * min(
         256 // tile, card.shared_bytes // product_shared_bytes(tile)
     )
-    # With a block for each tile of a column, the chain of diagonal tiles sets the pace.
-    relays = batch * across <= blocks
+    tries_half = fast and is_single and n >= SMALLEST_FOR_HALF
+    # The chain of diagonal tiles sets the pace if a block has about one tile of each column, or two
+    # of the quicker ones in fp16.
+    relays = batch * across <= blocks * (2 if tries_half else 1)
     band = 1 if across < FEWEST_TILES_FOR_BANDS else 2 if is_single else 4
     # That chain is faster on a quiet multiprocessor.
     if is_single and not crowded and 2 * batch * across <= card.multiprocessors:
         blocks, band = card.multiprocessors, 1
-    tries_half = fast and is_single and n >= SMALLEST_FOR_HALF
     return tiles.Schedule(tile, blocks, band, relays, tries_half)
 
 

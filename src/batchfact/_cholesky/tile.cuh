@@ -223,12 +223,11 @@ struct CholeskyTile {
     for (int step = 0; step < steps; ++step) {
       const int begin = leaf.bytes_before(step), next = leaf.bytes_before(step + 1);
       T entries[kBlock];
-      exchange.to_row(lane, sums[0], entries);
-#pragma unroll
-      for (int k = 0; k < kBlock; ++k) entries[k] = step <= own_block ? -entries[k] : T(0);
-
+      exchange.take_blocks(lane, sums[0]);
+      exchange.negated_row(lane, entries, step < end);
       if (on_diagonal() && lane.warp == step / 2) {
         failed |= Panel::factor(lane, entries, step % 2 * kBlock, leaf.triangle(step));
+        if (step < own_block) exchange.negated_row(lane, entries);
       }
       if (on_diagonal()) __syncthreads();
       relay.await(begin, next);
