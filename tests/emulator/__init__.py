@@ -20,7 +20,7 @@ BUILD = HERE.parent.parent / "build" / "emulator"
 H100 = KNOWN_CARDS["sm_90"]
 
 FLAGS = [
-    *("-std=c++17", "-O1", "-fPIC", "-U_FORTIFY_SOURCE", "-fcf-protection=none"),
+    *("-std=c++17", "-Og", "-fPIC", "-U_FORTIFY_SOURCE", "-fcf-protection=none"),
     # Each library keeps its own fibers and shared memory.
     *("-fvisibility=hidden", "-fno-gnu-unique", "-fno-strict-aliasing"),
     *("-fsanitize=bounds,alignment", "-fno-sanitize-recover=all"),
@@ -60,22 +60,23 @@ def _compile(target, arguments, source=""):
 
 @functools.cache
 def _shared_parts():
-    """The standard library and the scheduler would otherwise be most of each kernel's compile."""
-    header, scheduler = HERE / "cuda.h", HERE / "scheduler.cpp"
-    folder = BUILD / _digest(FLAGS, header.read_bytes(), scheduler.read_bytes())
+    """The header and the objects that would otherwise be most of each kernel's compile."""
+    header, sources = HERE / "cuda.h", sorted(HERE.glob("*.cpp"))
+    folder = BUILD / _digest(FLAGS, [path.read_bytes() for path in (header, *sources)])
     _compile(folder / "cuda.h.gch", ["-x", "c++-header", header])
-    return folder / "cuda.h", _compile(folder / "scheduler.o", ["-c", "-O2", scheduler])
+    options = ["-c", "-O3", "-fno-sanitize=all", "-ffp-contract=off"]
+    return folder / "cuda.h", [_compile(folder / f"{x.stem}.o", [*options, x]) for x in sources]
 
 
 @functools.cache
 def _library(kernel):
     source = kernel.source + ENTRY.format(kernel=kernel)
     headers = [path.read_bytes() for root in (HERE, INCLUDE_ROOT) for path in root.rglob("*.cuh")]
-    header, scheduler = _shared_parts()
+    header, objects = _shared_parts()
     includes = ["-include", header, "-I", HERE, "-I", INCLUDE_ROOT]
     target = header.parent / f"{_digest(source, sorted(headers))}.so"
     return ctypes.PyDLL(
-        _compile(target, ["-shared", *includes, scheduler, "-x", "c++", "-"], source)
+        _compile(target, ["-shared", *includes, *objects, "-x", "c++", "-"], source)
     )
 
 
