@@ -64,8 +64,8 @@ def checked_matrices(
 
 def checked_for_qr(call: str, A: torch.Tensor, precision: str, name: str = "input") -> torch.Tensor:
     check_shape(call, A, precision, name)
-    m, n = A.shape[-2:]
-    if (m > LONGEST_SIDE or n > LONGEST_SIDE) and A.numel() > 0 and not A.is_meta:
+    if A.numel() > LONGEST_SIDE and max(A.shape[-2:]) > LONGEST_SIDE and not A.is_meta:
+        m, n = A.shape[-2:]
         raise RuntimeError(
             f"batchfact.{call}: {name} is {m} by {n}, and the limit on a side is {LONGEST_SIDE}"
         )
