@@ -8,6 +8,7 @@ from batchfact import _ops
 from batchfact._autograd.blas import solve, times
 from batchfact._autograd.rule import Rule, attach
 from batchfact._blas.mirror import mirrored
+from batchfact._runtime.route import needs_dispatcher
 
 
 def _lower(factor: Tensor, upper: bool) -> Tensor:
@@ -25,8 +26,14 @@ class Cholesky(Rule):
         if grads[0] is None:
             return None, *unused
         L, G = _lower(ctx.saved_tensors[0], upper), _lower(grads[0], upper)
-        symmetric = mirrored(times(L.mT, G), 0.5).mT  # the solves are faster on columns
-        return solve(L, solve(L.mT, symmetric, upper=True), upper=False, left=False), *unused
+        # Small matrices are bound by the host, so this asks once what each step would ask again.
+        is_plain = not (needs_dispatcher(L) or needs_dispatcher(G))
+        multiply, divide = (
+            (_ops.PRODUCT.compute, _ops.SOLVE.compute) if is_plain else (times, solve)
+        )
+        U = L.mT
+        symmetric = mirrored(multiply(U, G), 0.5).mT  # the solves are faster on columns
+        return divide(L, divide(U, symmetric, True, True, False), False, False, False), *unused
 
     @staticmethod
     def tangents(ctx: Any, kept: list[Tensor], *tangents: Any) -> Any:

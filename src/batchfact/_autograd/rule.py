@@ -18,7 +18,6 @@ from batchfact._runtime.route import (
     hides_memory,
     is_differentiated,
     jit_tracing_state,
-    needs_dispatcher,
 )
 
 _torch_c: Any = torch._C
@@ -89,6 +88,8 @@ def attach(rule: type[Rule], operator: _ops.Operator) -> Callable[..., Any]:
     """The function through which the rest of the package calls the operator."""
     name, count, overload = rule.__name__, operator.tensors, operator.overload
     compute, through_torch = operator.compute, operator.through_torch
+    # What `Function.apply` ends in. The rest of it serves transforms, and costs more than a launch.
+    apply_plainly = super(torch.autograd.Function, rule).apply  # type: ignore[misc]
 
     def forward(*args: Any) -> Any:
         if not any(map(hides_memory, args[:count])):
@@ -103,8 +104,11 @@ def attach(rule: type[Rule], operator: _ops.Operator) -> Callable[..., Any]:
             return overload(*args)
 
     def call(*args: Any) -> Any:
-        if not (needs_dispatcher(args[0]) or (count > 1 and needs_dispatcher(args[1]))):
-            return compute(*args)
+        if not (hides_memory(args[0]) or (count > 1 and hides_memory(args[1]))):
+            if not (is_differentiated(args[0]) or (count > 1 and is_differentiated(args[1]))):
+                return compute(*args)
+            if not args[0].is_complex():
+                return apply_plainly(*args)
         if _sharded.among(args):
             return _sharded.on_each_shard(call, *args)
         if args[0].is_complex():
