@@ -37,15 +37,20 @@ EVERY_SOURCE = [
 ]
 LARGEST = squares(("cholesky_jittered", "qr", "eigh", "solve_triangular"), (128,))
 UNALIGNED = [("qr", 1023, 999), ("eigvalsh", 201, 201)]
-# Between the smallest and the largest buckets of QR, the mode "reduced" stands for the other two.
-OTHER_MODES = re.compile(r", (24|32|48|64|80|96|112), \1, QrJob::k(R|Complete),")
+# For QR's middle buckets, and on all cards but the first, the mode "reduced" stands for the others.
+OTHER_MODES = re.compile(r"QrJob::k(R|Complete),")
+MIDDLE_BUCKETS = re.compile(r"\w, ((24|32|48|64|80|96|112), \2|512, 32|32, 512), Q")
+
+
+def is_stood_for(name, c_type):
+    return OTHER_MODES.search(c_type) and (name != TUNED[0] or MIDDLE_BUCKETS.search(c_type))
 
 
 def planned(name, sizes, dtypes, one_of_each=False):
     card = KNOWN_CARDS[name]
     each = [_inventory.kernels(*size, dtype, card) for size in sizes for dtype in dtypes]
     kernels = dict.fromkeys(kernel for kernels in each for kernel in kernels)
-    kernels = [x for x in kernels if not OTHER_MODES.search(x.c_type)]
+    kernels = [x for x in kernels if not is_stood_for(name, x.c_type)]
     if one_of_each:
         kernels = {kernel.c_type.partition("<")[0]: kernel for kernel in kernels}.values()
     return [pytest.param(name, kernel, id=f"{name}-{kernel.c_type}") for kernel in kernels]

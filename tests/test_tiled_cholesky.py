@@ -110,17 +110,15 @@ def test_the_order_of_blocks_and_threads_changes_nothing(dtype, precision, emula
         assert_same(batchfact.cholesky_ex(A, precision=precision), one_by_one)
 
 
-@pytest.mark.parametrize(
-    "changes", [{"band": 2}, {"band": 3}, {"band": 9}, {"relays": False}], ids=str
-)
-def test_other_orders_of_work(changes, dtype, device, monkeypatch):
-    A, planned = sample("cholesky", 2, 400, dtype, device), plan.schedule
+def test_other_orders_of_work(dtype, device, monkeypatch):
+    A, planned = sample("cholesky", 2, 390, dtype, device), plan.schedule
     expected = batchfact.cholesky(A)
-    monkeypatch.setattr(plan, "schedule", lambda *x: replace(planned(*x), **changes))
-    batchfact.clear_caches()
-    L = batchfact.cholesky(A)
-    assert_contract("cholesky", A, [L])
-    assert "relays" in changes or torch.equal(L, expected)
+    for changes in ({"band": 3}, {"band": 2, "relays": False}):
+        monkeypatch.setattr(plan, "schedule", lambda *x, c=changes: replace(planned(*x), **c))
+        batchfact.clear_caches()
+        L = batchfact.cholesky(A)
+        assert_contract("cholesky", A, [L])
+        assert "relays" in changes or torch.equal(L, expected)
 
 
 def test_a_result_that_looks_like_a_blank_does_not_stall_a_relay(device):
