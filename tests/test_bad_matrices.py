@@ -58,13 +58,6 @@ def test_qr_passes_nan_on(n, dtype, any_device):
         assert_same((Q[GOOD], R[GOOD]), [x[GOOD] for x in clean])
 
 
-def test_the_last_matrix_of_a_long_batch_raises(any_device):
-    A = torch.ones(5000, 1, 1, device=any_device)
-    A[-1] = -1
-    with pytest.raises(torch.linalg.LinAlgError, match=r"\(Batch element 4999\)"):
-        batchfact.cholesky(A)
-
-
 @pytest.mark.parametrize("call", [batchfact.cholesky_ex, batchfact.eigh_ex])
 def test_check_errors_raises_with_the_flat_batch_index(call, any_device):
     A = sample("cholesky", 6, 3, device=any_device).view(2, 3, 3, 3)

@@ -27,10 +27,6 @@ _OF_EIGENVALUES = {
 }
 
 
-# Up to here, copying all of `info` takes less than a launch to reduce it first.
-_MOST_TO_COPY = 4096
-
-
 def cause(call: str, code: int) -> str:
     if "cholesky" not in call:
         return _OF_EIGENVALUES[code]
@@ -44,7 +40,7 @@ def cause(call: str, code: int) -> str:
 def _raise_first(info: Tensor, call: str) -> None:
     if (checks := _postponed.get()) is not None:
         checks.append((call, info))
-    elif not info.is_meta and (info.cpu() if info.numel() <= _MOST_TO_COPY else info).any():
+    elif not info.is_meta and info.any():
         flat = info.flatten()
         index = int(flat.nonzero()[0])
         where = f" (Batch element {index}):" if info.ndim else ""
