@@ -24,8 +24,7 @@ struct TileProduct {
   static constexpr int kDepth = 64 / sizeof(Operand);  // the columns of blocks in a stage
   static constexpr int kStages = 3;
   static constexpr bool kAsWarpgroup = kHasWarpgroups && TILE == 128 && Operand::kNeedsScaling;
-
-  static constexpr bool kIsSplit = Operand::kWords == 8;
+  static constexpr bool kIsSplit = Operand::kWords == 8;  // of fp16 operands: into two terms
 
   using Rows = OperandRows<Operand>;
   // By column of blocks, and then by which of the warp's two rows of blocks.
@@ -93,40 +92,59 @@ struct TileProduct {
     end_batch_of_products();
   }
 
+  // Calls visit(sum, entry of the quarter).
+  template <class Visit>
+  DEVICE static void for_quarter(Sums& sums, int q, Quarter& quarter, Visit visit) {
+#pragma unroll
+    for (int i = 0; i < 4 * kBlocks; ++i) {
+      visit(sums[i / 4][q / 2].at[q % 2][i % 4], quarter[i / 4][i % 4]);
+    }
+  }
+
+  // At full accuracy each quarter is summed from zero, and added while the next is on its way.
+  template <class Meanwhile>
+  DEVICE static void add_in_runs(Sums& sums, const Operand (&left)[2][kDepth], const Stage& stage,
+                                 Meanwhile meanwhile) {
+    Quarter runs[2];
+    start_quarter(runs[0], left[0], stage, 0);
+#pragma unroll
+    for (int q = 0; q < 4; ++q) {
+      if (q < 3) start_quarter(runs[(q + 1) % 2], left[(q + 1) / 2], stage, (q + 1) % 2);
+      if (q == 0) meanwhile();
+      q < 3 ? wait_for_products<1>(runs[q % 2]) : wait_for_products<0>(runs[q % 2]);
+      for_quarter(sums, q, runs[q % 2], [](float& sum, float run) { sum += run; });
+    }
+  }
+
+  // With one term the tensor cores keep the sums themselves. The copies only rename registers.
+  template <class Meanwhile>
+  DEVICE static void add_in_place(Sums& sums, const Operand (&left)[2][kDepth], const Stage& stage,
+                                  Meanwhile meanwhile) {
+    Quarter quarters[4];
+#pragma unroll
+    for (int q = 0; q < 4; ++q) {
+      for_quarter(sums, q, quarters[q], [](float sum, float& own) { own = sum; });
+    }
+#pragma unroll
+    for (int q = 0; q < 4; ++q) start_quarter(quarters[q], left[q / 2], stage, q % 2);
+    meanwhile();
+#pragma unroll
+    for (int q = 0; q < 4; ++q) {
+      wait_for_products<0>(quarters[q]);
+      for_quarter(sums, q, quarters[q], [](float& sum, float own) { sum = own; });
+    }
+  }
+
   // Calls meanwhile() while the tensor cores are at work.
   template <class Meanwhile>
   DEVICE static void add_by_warpgroup(Sums& sums, const Lane& lane, const Stage& stage,
                                       Meanwhile meanwhile) {
     Operand left[2][kDepth];
     load_left(lane, stage, left);
-    const auto for_quarter = [&](int q, Quarter& quarter, auto visit) {
-#pragma unroll
-      for (int i = 0; i < 4 * kBlocks; ++i)
-        visit(sums[i / 4][q / 2].at[q % 2][i % 4], quarter[i / 4][i % 4]);
-    };
     if constexpr (kIsSplit) {
-      Quarter runs[2];
-      start_quarter(runs[0], left[0], stage, 0);
-#pragma unroll
-      for (int q = 0; q < 4; ++q) {
-        if (q < 3) start_quarter(runs[(q + 1) % 2], left[(q + 1) / 2], stage, (q + 1) % 2);
-        if (q == 0) meanwhile();
-        q < 3 ? wait_for_products<1>(runs[q % 2]) : wait_for_products<0>(runs[q % 2]);
-        for_quarter(q, runs[q % 2], [](float& sum, float run) { sum += run; });
-      }
+      add_in_runs(sums, left, stage, meanwhile);
     } else {
-      Quarter quarters[4];
-#pragma unroll
-      for (int q = 0; q < 4; ++q)
-        for_quarter(q, quarters[q], [](float sum, float& own) { own = sum; });
-#pragma unroll
-      for (int q = 0; q < 4; ++q) start_quarter(quarters[q], left[q / 2], stage, q % 2);
-      meanwhile();
-#pragma unroll
-      for (int q = 0; q < 4; ++q) {
-        wait_for_products<0>(quarters[q]);
-        for_quarter(q, quarters[q], [](float& sum, float own) { sum = own; });
-      }
+      add_in_place(sums, left, stage, meanwhile);
     }
   }
 

@@ -201,7 +201,15 @@ struct CholeskyTile {
     }
   }
 
-  // Returns whether the thread's row has a pivot, which is not positive and finite.
+  // Gives the tiles below a range of the leaf's bytes. The warp that factors next has no time.
+  DEVICE void publish_step(char* stored_leaf, int step, int begin, int end) const {
+    const bool publishes = lane.warp == (step == 0 ? lane.warps - 1 : 0);
+    if (on_diagonal() && publishes && col + 1 < problem.tiles) {
+      publish(lane, stored_leaf, shared.finishing.leaf.bytes, begin, end);
+    }
+  }
+
+  // Returns whether the thread's row has a pivot that is not positive and finite.
   DEVICE bool finish(Sums& sums) const {
     auto& leaf = shared.finishing.leaf;
     RowExchange<T>& exchange = shared.finishing.of_warp[lane.warp];
@@ -213,6 +221,7 @@ struct CholeskyTile {
     if (follows()) follow_neighbour(sums);
     Stored<Operand>* shared_column = storage.operands(row, col);
     char* const stored_leaf = storage.leaf(col).bytes;
+    // A diagonal tile makes the leaf, so it has it whole and never waits.
     Relay<TILE, Leaf<Operand, TILE>::bytes_before(1)> relay{
         leaf.bytes, stored_leaf, sizeof(leaf), finished + col, col, on_diagonal()};
     if (!on_diagonal() && !problem.relays) relay.await_rest(0);
@@ -222,6 +231,8 @@ struct CholeskyTile {
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
       const int begin = leaf.bytes_before(step), next = leaf.bytes_before(step + 1);
+
+      // With a row to each lane: factor the step's triangle or wait for it, and solve with it.
       T entries[kBlock];
       exchange.take_blocks(lane, sums[0]);
       exchange.negated_row(lane, entries, step < end);
@@ -233,15 +244,12 @@ struct CholeskyTile {
       relay.await(begin, next);
       if (step < own_block) Panel::solve(entries, leaf.triangle(step));
 
+      // As blocks again: hand the step on, and take it from the later columns.
       Block<T> solved[2];
       exchange.to_blocks(lane, entries, solved);
       const Operand operand[2][1] = {{Operand::of(solved[0])}, {Operand::of(solved[1])}};
       share_step(operand, step, shared_column);
-      // The warp that factors next has no time for this.
-      const bool publishes = lane.warp == (step == 0 ? lane.warps - 1 : 0);
-      if (on_diagonal() && publishes && col + 1 < problem.tiles) {
-        publish(lane, stored_leaf, leaf.bytes, begin, next);
-      }
+      publish_step(stored_leaf, step, begin, next);
       if (step + 1 < steps) relay.request(next, leaf.bytes_before(step + 2));
       take_step(sums, operand, step, end);
       factor.store_step(solved);

@@ -65,8 +65,7 @@ struct CholeskyTiles {
       taken = ready;
     }
     if (tile.finish(sums)) report(problem, tile.matrix, tile.top + lane.index + 1);
-    // The row's counter is about to vouch for the neighbour too, so that must have released its
-    // own.
+    // The row's counter will vouch for the neighbour too, which must first have released its own.
     if (tile.follows() && threadIdx.x == 0) wait_for_more(tile.finished + tile.row, tile.col - 1);
   }
 
