@@ -19,8 +19,10 @@ def times(A: Tensor | None, B: Tensor | None) -> Any:
     return None if A is None or B is None else _product(A, B)
 
 
-def solve(A: Tensor, B: Tensor, upper: bool, left: bool = True, unit: bool = False) -> Tensor:
-    X: Tensor = _solve(A, B, upper, left, unit)
+def solve(
+    A: Tensor, B: Tensor, upper: bool, left: bool = True, unit_diagonal: bool = False
+) -> Tensor:
+    X: Tensor = _solve(A, B, upper, left, unit_diagonal)
     return X
 
 

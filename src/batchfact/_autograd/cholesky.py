@@ -33,7 +33,8 @@ class Cholesky(Rule):
         )
         U = L.mT
         symmetric = mirrored(multiply(U, G), 0.5).mT  # the solves are faster on columns
-        return divide(L, divide(U, symmetric, True, True, False), False, False, False), *unused
+        half = divide(U, symmetric, upper=True, left=True, unit_diagonal=False)
+        return divide(L, half, upper=False, left=False, unit_diagonal=False), *unused
 
     @staticmethod
     def tangents(ctx: Any, kept: list[Tensor], *tangents: Any) -> Any:

@@ -73,7 +73,7 @@ class _CompactForm:
         self.tau = tau.unsqueeze(-1)
         U = times(self.V.mT, self.V).triu(1)
         self.triangle = self.tau * U
-        self.Y = solve(self.triangle, self.tau * self.top(self.V), upper=True, unit=True)
+        self.Y = solve(self.triangle, self.tau * self.top(self.V), upper=True, unit_diagonal=True)
         self.unweighted = self.top(self.V) - times(U, self.Y)  # Y is tau times this
 
     def top(self, V: Tensor) -> Tensor:
@@ -89,7 +89,7 @@ class HouseholderProduct(Rule):
         if (G := grads[0]) is None:
             return None, None
         form = _CompactForm(*ctx.saved_tensors)
-        Z = solve(form.triangle.mT, -times(form.V.mT, G), upper=False, unit=True)
+        Z = solve(form.triangle.mT, -times(form.V.mT, G), upper=False, unit_diagonal=True)
         W = form.tau * Z
         P = times(W, form.Y.mT).triu(1)
         from_heads = pad(W.mT, (0, 0, 0, G.shape[-2] - form.n))
@@ -106,7 +106,7 @@ class HouseholderProduct(Rule):
         P = times(dV.mT, form.V)
         moved = form.top(dV) - times((P + P.mT).triu(1), form.Y)
         right = d_tau.unsqueeze(-1) * form.unweighted + form.tau * moved
-        dY = solve(form.triangle, right, upper=True, unit=True)
+        dY = solve(form.triangle, right, upper=True, unit_diagonal=True)
         return -times(dV, form.Y) - times(form.V, dY)
 
 

@@ -50,9 +50,8 @@ def schedule(batch: int, n: int, dtype: torch.dtype, fast: bool, card: Card) -> 
     crowded = n > LARGEST_FOR_SMALL_TILES and batch * n * n > MOST_ENTRIES_FOR_SMALL_TILES
     tile = LARGEST_TILE[dtype] if crowded else 64
     across, is_single = ceil_div(n, tile), dtype == torch.float32
-    blocks = card.multiprocessors * min(
-        256 // tile, card.shared_bytes // product_shared_bytes(tile)
-    )
+    resident = min(256 // tile, card.shared_bytes // product_shared_bytes(tile))
+    blocks = resident * card.multiprocessors
     tries_half = fast and is_single and n >= SMALLEST_FOR_HALF
     # The chain of diagonal tiles sets the pace if a block has about one tile of each column, or two
     # of the quicker ones in fp16.
