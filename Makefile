@@ -22,12 +22,13 @@ lint: $(READY)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
-	$(CLANG_FORMAT) --dry-run --Werror $(CUDA_SOURCES)
+	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-cache
+	@$(CLANG_FORMAT) --dry-run --Werror $(CUDA_SOURCES)
 
 format: $(READY)
 	$(PYTHON) -m ruff check --fix-only -q .
 	$(PYTHON) -m ruff format -q .
-	$(CLANG_FORMAT) -i $(CUDA_SOURCES)
+	@$(CLANG_FORMAT) -i $(CUDA_SOURCES)
 
 # cuda-bindings probes for driver functions that may be missing, which would count as errors.
 # Needs a GPU and compute-sanitizer. With torch's allocator off, each tensor has its own bounds.

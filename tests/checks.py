@@ -3,10 +3,10 @@
 import torch
 
 import batchfact
-from batchfact.bench import _contracts, _families
-from batchfact.bench._hard_inputs import assert_near as assert_near
-from batchfact.bench._hard_inputs import matern as matern
-from batchfact.bench._hard_inputs import min_matrix as min_matrix
+from batchfact._verify.hard import assert_near as assert_near
+from batchfact._verify.hard import matern as matern
+from batchfact._verify.hard import min_matrix as min_matrix
+from batchfact._verify.registry import CONTRACTS
 
 ON_GPU = torch.cuda.is_available()
 
@@ -22,12 +22,11 @@ CALLS = {
 
 
 def sample(call, batch, n, dtype=torch.float32, device="cpu", family="dense", m=None):
-    problem = "qr" if call == "geqrf" else call
-    return _families.generate(problem, family, (batch, m or n, n), dtype).to(device)
+    return CONTRACTS[call].families.generate(family, (batch, m or n, n), dtype).to(device)
 
 
 def assert_contract(call, A, results, precision="full", note=""):
-    verdict = _contracts.judge(call, A.cpu(), [x.cpu() for x in results], precision)
+    verdict = CONTRACTS[call].judge(A.cpu(), [x.cpu() for x in results], precision)
     assert verdict.holds, f"{call} {tuple(A.shape)} {note}: {verdict}"
 
 

@@ -4,8 +4,7 @@ import pytest
 import torch
 from emulator import Emulator
 
-import batchfact
-from batchfact._runtime import gpu
+from batchfact._runtime import backend, gpu
 
 torch.set_num_threads(1)
 
@@ -16,13 +15,10 @@ def _poison_gpu_memory(monkeypatch):
 
 
 @pytest.fixture
-def emulator(monkeypatch):
+def emulator():
     """Sends CPU tensors to the kernels."""
-    backend = Emulator()
-    monkeypatch.setattr(gpu, "backend", lambda device: backend if device.type == "cpu" else None)
-    batchfact.clear_caches()
-    yield backend
-    batchfact.clear_caches()
+    with backend.standing_in("cpu", found := Emulator()):
+        yield found
 
 
 @pytest.fixture

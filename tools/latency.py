@@ -14,7 +14,7 @@ import torch
 from cuda.bindings import driver
 
 import batchfact
-from batchfact._runtime import gpu
+from batchfact._runtime import backend
 
 FIRST_CALL = """
 import time, torch, batchfact
@@ -59,16 +59,14 @@ def bare_launch(call: Callable[[], object]) -> float:
         call()
     finally:
         driver.cuLaunchKernel = launch
-        gpu.backend.cache_clear()
     return timed[0]
 
 
 def warm_call(name: str) -> str:
     call, A = getattr(batchfact, name), torch.eye(3, device="cuda").repeat(64, 1, 1)
-    gpu.backend.cache_clear()
     launch = bare_launch(lambda: call(A[1:]))
     whole = microseconds(functools.partial(call, A))
-    allocator = gpu.backend(A.device).allocator
+    allocator = backend.of(A.device).allocator
     allocations = sum(microseconds(allocator(tuple(x.shape), x.stride(), x.dtype)) for x in call(A))
     parts = f"allocations {allocations:.1f} + launch {launch:.1f}"
     return f"{name:12} {whole:4.1f} us = {parts} + {whole - allocations - launch:.1f}"

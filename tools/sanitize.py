@@ -6,7 +6,7 @@ from unittest import mock
 import torch
 
 import batchfact
-from batchfact._cholesky import plan
+from batchfact._linalg.cholesky import plan
 from batchfact._runtime.card import Card
 
 ORDERS = (1, 3, 6, 8, 11, 16, 23, 32, 47, 64, 77, 96, 100, 128)

@@ -14,16 +14,17 @@ from unittest import mock
 import torch
 
 import batchfact
-from batchfact._cholesky import plan as cholesky_plan
-from batchfact._eigh import plan as eigh_plan
-from batchfact._eigh.large.problem import MOST_WARPS
-from batchfact._qr import plan as qr_plan
-from batchfact._qr import update
-from batchfact._qr.problem import StripShape
-from batchfact._runtime import gpu
+from batchfact._linalg.cholesky import plan as cholesky_plan
+from batchfact._linalg.eigh import plan as eigh_plan
+from batchfact._linalg.eigh.blocked.problem import MOST_WARPS
+from batchfact._linalg.qr import plan as qr_plan
+from batchfact._linalg.qr.blocked import update
+from batchfact._linalg.qr.blocked.problem import StripShape
+from batchfact._runtime import backend
 from batchfact._runtime.card import Card
-from batchfact.bench import _contenders, _contracts, _families, _timing
-from batchfact.bench._suites import Case, parse_shape
+from batchfact._verify.families import parse_shape
+from batchfact.bench import _contenders, _timing
+from batchfact.bench._suites import Case
 
 PANELS = [(32, 1, 16, 8), (32, 2, 8, 4), (32, 2, 8, 8), (32, 2, 16, 16), (32, 4, 8, 8)]
 STRIPS = [
@@ -92,27 +93,23 @@ def profile(run: Callable[[torch.Tensor], Any], A: torch.Tensor) -> None:
 
 
 def tune(case: Case) -> None:
-    A = _families.generate(case.problem, case.family, case.shape, case.dtype, "cuda")
-    few = _families.generate(
-        case.problem, case.family, (1, min(case.m, 1024), min(case.n, 1024)), case.dtype
-    )
-    limits = _contracts.bounds(
-        case.call, few if case.precision == "full" else A[:1], case.precision
-    )
+    A = case.generate("cuda")
+    few = replace(case, batch=1, m=min(case.m, 1024), n=min(case.n, 1024)).generate()
+    limits = case.contract.bounds(few if case.precision == "full" else A[:1], case.precision)
     ours = _contenders.ours(case)
-    changes = {"cholesky": of_cholesky, "qr": of_qr, "eigh": of_eigh}[case.problem]
+    changes = {"cholesky": of_cholesky, "geqrf": of_qr, "qr": of_qr, "eigh": of_eigh}[case.call]
 
     print(case.call, case.precision, case.label)
     profile(ours.run, A)
     for name, change in (
         ("as planned", contextlib.nullcontext()),
-        *changes(case, gpu.backend(A.device).card),
+        *changes(case, backend.of(A.device).card),
     ):
         with change:
             batchfact.clear_caches()
             timing = _timing.time_calls(ours.run, [A] * 2, 0.01)
         results = [x[-1:] for x in ours.results(timing.returned[0])]
-        verdict = _contracts.judge(case.call, A[-1:], results, case.precision, limits)
+        verdict = case.contract.judge(A[-1:], results, case.precision, limits)
         print(
             f"{timing.seconds * 1e6:10.0f} us {'' if verdict.holds else 'WRONG'} {name}", flush=True
         )

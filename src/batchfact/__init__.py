@@ -1,22 +1,17 @@
 """Cholesky, QR and symmetric eigendecomposition of batches of matrices on NVIDIA GPUs."""
 
 from batchfact import leaderboard, symmetric
-from batchfact._accelerate import accelerate
-from batchfact._caches import clear_caches
-from batchfact._explain import explain
-from batchfact._foreach import foreach
-from batchfact._jitter import cholesky_jittered
-from batchfact._linalg import (
-    cholesky,
-    cholesky_ex,
-    eigh,
-    eigh_ex,
-    eigvalsh,
-    geqrf,
-    householder_product,
-    qr,
-)
-from batchfact._solves import cholesky_inverse, cholesky_solve, inverse_cholesky, solve_triangular
+from batchfact._api import saved as _saved
+from batchfact._api.caches import clear_caches
+from batchfact._api.cholesky import cholesky, cholesky_ex, cholesky_jittered, inverse_cholesky
+from batchfact._api.eigh import eigh, eigh_ex, eigvalsh
+from batchfact._api.explain import explain
+from batchfact._api.foreach import foreach
+from batchfact._api.qr import geqrf, householder_product, qr
+from batchfact._api.triangular import cholesky_inverse, cholesky_solve, solve_triangular
+from batchfact._torch.accelerate import accelerate
+
+_saved.make_loadable()
 
 __version__ = "0.1.0"
 

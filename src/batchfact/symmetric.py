@@ -14,12 +14,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from batchfact import _arguments, _failures
-from batchfact._arguments import Precision
-from batchfact._autograd import eigh, spectral
-from batchfact._eigh import status
-from batchfact._runtime.route import is_differentiated
-from batchfact._sharded import takes_shards
+from batchfact._api.calls import public
+from batchfact._linalg.eigh import status
+from batchfact._runtime.torch_private import is_differentiated, transforms_are_active
+from batchfact._torch import arguments, failures
+from batchfact._torch.arguments import Precision
+from batchfact._torch.autograd import eigh, spectral
+from batchfact._torch.sharded import takes_shards
 
 __all__ = ["apply_spectral", "expm", "logm", "matrix_power", "sqrtm"]
 
@@ -39,17 +40,17 @@ _Scalar = Callable[[Tensor], _Sampled]
 def _of_matrix(
     call: str, A: Tensor, scalar: _Scalar, check_errors: bool, precision: Precision
 ) -> Tensor:
-    A = _arguments.checked_matrices(call, A, precision, "A", square=True)
-    _arguments.check_flag(call, "check_errors", check_errors)
+    A = arguments.checked_matrices(call, A, precision, "A", square=True)
+    arguments.check_flag(call, "check_errors", check_errors)
     A = torch.add(0.5 * A, A.mH, alpha=0.5)
     w, V, info = eigh.solve(A, False, True)
     points, values, slopes, outside = scalar(w)
     info = torch.where(info == 0, outside, info)
     info = torch.where((info == 0) & ~values.to(w.dtype).isfinite().all(-1), status.OVERFLOWS, info)
     if check_errors:
-        _failures.check(call, info)
+        failures.check(call, info)
     values = values * torch.where(info == 0, 1, torch.nan).unsqueeze(-1)
-    if not (is_differentiated(A) or torch._C._are_functorch_transforms_active()):
+    if not (is_differentiated(A) or transforms_are_active()):
         return spectral.recompose(V, values)
     return spectral.recompose_differentiably(A, points, V, values, slopes())
 
@@ -71,13 +72,13 @@ def _shifted(
 
 
 def _checked_eps(call: str, eps: float) -> float:
-    if (eps := _arguments.checked_number(call, "eps", eps)) < 0:
+    if (eps := arguments.checked_number(call, "eps", eps)) < 0:
         raise ValueError(f"batchfact.{call}: eps must not be negative, but is {eps}")
     return eps
 
 
 def _power(call: str, p: float, eps: float) -> _Scalar:
-    p, eps = _arguments.checked_number(call, "p", p), _checked_eps(call, eps)
+    p, eps = arguments.checked_number(call, "p", p), _checked_eps(call, eps)
 
     def scalar(w: Tensor) -> _Sampled:
         x, outside = _shifted(w, eps, takes_negative=p == int(p), takes_zero=p >= 0)
@@ -86,6 +87,7 @@ def _power(call: str, p: float, eps: float) -> _Scalar:
     return scalar
 
 
+@public("symmetric.matrix_power")
 @takes_shards
 def matrix_power(
     A: Tensor,
@@ -100,6 +102,16 @@ def matrix_power(
     Unless p is whole, eigenvalues that are negative only by rounding count as zero, and other
     negative ones are an error. So is a singular matrix if p is negative.
 
+    Args:
+        A: Symmetric matrices of shape `(..., n, n)`.
+        p: The exponent.
+        eps: What is first added to the eigenvalues.
+        check_errors: If false, a bad matrix's result is NaN, and the call does not wait.
+        precision: "full" is as accurate as LAPACK, and "fast" may be less so.
+
+    Returns:
+        The powers.
+
     >>> batchfact.symmetric.matrix_power(torch.tensor([[15.0, 0], [0, 0]]), -0.25, eps=1).tolist()
     [[0.5, 0.0], [0.0, 1.0]]
     """
@@ -107,11 +119,21 @@ def matrix_power(
     return _of_matrix("symmetric.matrix_power", A, scalar, check_errors, precision)
 
 
+@public("symmetric.sqrtm")
 @takes_shards
 def sqrtm(
     A: Tensor, *, eps: float = 0.0, check_errors: bool = True, precision: Precision = "full"
 ) -> Tensor:
     """The semidefinite square root of A + eps I. See `matrix_power` for negative eigenvalues.
+
+    Args:
+        A: Symmetric matrices of shape `(..., n, n)`.
+        eps: What is first added to the eigenvalues.
+        check_errors: If false, a bad matrix's result is NaN, and the call does not wait.
+        precision: "full" is as accurate as LAPACK, and "fast" may be less so.
+
+    Returns:
+        The roots.
 
     >>> batchfact.symmetric.sqrtm(torch.tensor([[5.0, 4], [4, 5]])).round(decimals=4).tolist()
     [[2.0, 1.0], [1.0, 2.0]]
@@ -121,11 +143,21 @@ def sqrtm(
     )
 
 
+@public("symmetric.logm")
 @takes_shards
 def logm(
     A: Tensor, *, eps: float = 0.0, check_errors: bool = True, precision: Precision = "full"
 ) -> Tensor:
     """The logarithm of A + eps I, which must be positive definite.
+
+    Args:
+        A: Symmetric matrices of shape `(..., n, n)`.
+        eps: What is first added to the eigenvalues.
+        check_errors: If false, a bad matrix's result is NaN, and the call does not wait.
+        precision: "full" is as accurate as LAPACK, and "fast" may be less so.
+
+    Returns:
+        The logarithms.
 
     >>> batchfact.symmetric.logm(torch.eye(2)).tolist()
     [[0.0, 0.0], [0.0, 0.0]]
@@ -139,9 +171,18 @@ def logm(
     return _of_matrix("symmetric.logm", A, scalar, check_errors, precision)
 
 
+@public("symmetric.expm")
 @takes_shards
 def expm(A: Tensor, *, check_errors: bool = True, precision: Precision = "full") -> Tensor:
     """The exponential of A.
+
+    Args:
+        A: Symmetric matrices of shape `(..., n, n)`.
+        check_errors: If false, a bad matrix's result is NaN, and the call does not wait.
+        precision: "full" is as accurate as LAPACK, and "fast" may be less so.
+
+    Returns:
+        The exponentials.
 
     >>> batchfact.symmetric.expm(torch.zeros(2, 2)).tolist()
     [[1.0, 0.0], [0.0, 1.0]]
@@ -154,6 +195,7 @@ def expm(A: Tensor, *, check_errors: bool = True, precision: Precision = "full")
     return _of_matrix("symmetric.expm", A, scalar, check_errors, precision)
 
 
+@public("symmetric.apply_spectral")
 @takes_shards
 def apply_spectral(
     A: Tensor,
@@ -164,8 +206,15 @@ def apply_spectral(
 ) -> Tensor:
     """V f(w) V', where A has the eigenvalues w and the eigenvectors V.
 
-    `f` must act on each entry of w by itself, in torch operations. Gradients also reach the tensors
-    that it uses.
+    Args:
+        A: Symmetric matrices of shape `(..., n, n)`.
+        f: Acts on each entry of w by itself, in torch operations. Gradients also reach the tensors
+            that it uses.
+        check_errors: If false, a bad matrix's result is NaN, and the call does not wait.
+        precision: "full" is as accurate as LAPACK, and "fast" may be less so.
+
+    Returns:
+        The matrices with A's eigenvectors and the eigenvalues f(w).
 
     >>> A = torch.tensor([[0.0, 2], [2, 0]])
     >>> batchfact.symmetric.apply_spectral(A, torch.relu).round(decimals=4).tolist()
@@ -173,7 +222,7 @@ def apply_spectral(
     """
     call = "symmetric.apply_spectral"
     if not callable(f):
-        raise _arguments.wrong_type(call, "f", "callable", f)
+        raise arguments.wrong_type(call, "f", "callable", f)
 
     def scalar(w: Tensor) -> _Sampled:
         values = f(w)

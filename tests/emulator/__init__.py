@@ -7,16 +7,19 @@ import os
 import platform
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
+import builds
 import torch
 
-from batchfact._runtime import program
+from batchfact._runtime import compiler, program
 from batchfact._runtime.card import KNOWN_CARDS
 from batchfact._runtime.gpu import poisoned
 from batchfact._runtime.kernel import INCLUDE_ROOT
+from emulator import agreement
 
 HERE = Path(__file__).resolve().parent
-BUILD = HERE.parent.parent / "build" / "emulator"
+BUILD = builds.FOLDER / "emulator"
 H100 = KNOWN_CARDS["sm_90"]
 
 FLAGS = [
@@ -28,8 +31,6 @@ FLAGS = [
 ]
 
 ENTRY = """
-extern "C" __attribute__((visibility("default"))) const size_t argument_bytes =
-    sizeof(Kernel::Arguments);
 extern "C" __attribute__((visibility("default"))) bool launch(
     const void* arguments, unsigned blocks, unsigned threads, unsigned cluster,
     unsigned shared_bytes, bool reversed) {{
@@ -70,11 +71,11 @@ def _shared_parts():
 
 @functools.cache
 def _library(kernel):
-    source = kernel.source + ENTRY.format(kernel=kernel)
-    headers = [path.read_bytes() for root in (HERE, INCLUDE_ROOT) for path in root.rglob("*.cuh")]
+    source = kernel.source + agreement.assertions(kernel) + ENTRY.format(kernel=kernel)
+    headers = compiler.included(kernel.header, (HERE, INCLUDE_ROOT))
     header, objects = _shared_parts()
     includes = ["-include", header, "-I", HERE, "-I", INCLUDE_ROOT]
-    target = header.parent / f"{_digest(source, sorted(headers))}.so"
+    target = header.parent / f"{_digest(source, headers)}.so"
     return ctypes.PyDLL(
         _compile(target, ["-shared", *includes, *objects, "-x", "c++", "-"], source)
     )
@@ -92,7 +93,7 @@ class Emulator:
 
     def _launch(self, step, arguments):
         kernel, library = step.kernel, _library(step.kernel)
-        assert len(arguments) == ctypes.c_size_t.in_dll(library, "argument_bytes").value
+        assert len(arguments) == 8 * len(kernel.arguments.words)
         assert step.threads <= kernel.threads
         assert step.shared_bytes <= kernel.dynamic_shared_bytes
         assert step.cluster <= self.card.largest_cluster
@@ -108,8 +109,9 @@ class Emulator:
 
     def launcher(self, kernel):
         def launch(blocks, arguments):
-            step = program.Step(
-                kernel, blocks, kernel.threads, b"", shared_bytes=kernel.dynamic_shared_bytes
+            shape = {"threads": kernel.threads, "shared_bytes": kernel.dynamic_shared_bytes}
+            step = SimpleNamespace(
+                kernel=kernel, blocks=blocks, cluster=1, cooperative=False, **shape
             )
             self._launch(step, arguments)
 
@@ -128,12 +130,12 @@ class Emulator:
                 yield step
         yield from waiting
 
-    def runner(self, steps):
+    def runner(self, steps, slots):
         def run(addresses):
-            table = torch.empty(program.TABLE_SLOTS, dtype=torch.int64)
+            table = torch.empty(program.table_size(slots), dtype=torch.int64)
             address = table.data_ptr()
-            self.launcher(program.FILL_TABLE)(1, program.table_arguments(address, addresses))
+            self.launcher(program.fill_table(slots))(1, program.table_arguments(address, addresses))
             for step in self._in_order(steps):
-                self._launch(step, program.integers(address) + step.arguments)
+                self._launch(step, step.packed(address))
 
         return run

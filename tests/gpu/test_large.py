@@ -7,10 +7,10 @@ import torch
 from checks import CALLS, assert_contract, assert_same, sample
 
 import batchfact
-from batchfact._cholesky import plan as cholesky_plan
-from batchfact._runtime import gpu, replay
+from batchfact._linalg.cholesky import plan as cholesky_plan
+from batchfact._runtime import backend, replay
 from batchfact._runtime.card import KNOWN_CARDS
-from batchfact.bench import _contracts, _families
+from batchfact._verify.registry import CONTRACTS
 
 SQUARES = [(300, 176, 176), (3, 353, 353), (2, 1100, 1100)]
 RECTANGLES = [(2, 2050, 200), (2, 130, 900), (1, 8192, 70), (2, 8193, 70), (1, 100000, 40)]
@@ -23,13 +23,13 @@ LARGE = ["cholesky", "qr", "eigh"]
     ids=str,
 )
 def test_every_family(problem, shape, dtype, device):
-    for family in _families.names(problem):
-        A = _families.generate(problem, family, shape, dtype, device)
+    for family in CONTRACTS[problem].families.names:
+        A = CONTRACTS[problem].families.generate(family, shape, dtype, device)
         runs = [(problem, "full"), (problem, "fast")] + [("geqrf", "fast")] * (problem == "qr")
         for call, precision in runs if dtype == torch.float32 else runs[:1]:
-            limits = _contracts.bounds(call, A[:8], precision)
-            verdict = _contracts.judge(
-                call, A, CALLS[call](A, precision=precision), precision, limits
+            limits = CONTRACTS[call].bounds(A[:8], precision)
+            verdict = CONTRACTS[call].judge(
+                A, CALLS[call](A, precision=precision), precision, limits
             )
             assert verdict.holds, f"{call} {precision} {family}: {verdict}"
 
@@ -39,9 +39,9 @@ def test_every_family(problem, shape, dtype, device):
 )
 def test_one_matrix_that_takes_the_whole_card(call, n, dtype, device, monkeypatch):
     monkeypatch.setattr(cholesky_plan, "LARGEST_LONE_DOUBLE", n)
-    A = _families.generate(call, "dense", (1, n, n), dtype, device)
-    limits = _contracts.bounds(call, sample(call, 1, 1024, dtype), "full")
-    assert _contracts.judge(call, A, CALLS[call](A), "full", limits).holds
+    A = CONTRACTS[call].families.generate("dense", (1, n, n), dtype, device)
+    limits = CONTRACTS[call].bounds(sample(call, 1, 1024, dtype), "full")
+    assert CONTRACTS[call].judge(A, CALLS[call](A), "full", limits).holds
 
 
 def test_tiles_past_two_to_the_31(device):
@@ -54,9 +54,9 @@ def test_tiles_past_two_to_the_31(device):
 
 @pytest.mark.parametrize("call", LARGE)
 def test_the_routes_of_a_card_with_no_clusters(call, dtype, device, monkeypatch):
-    backend, small = gpu.backend(device), KNOWN_CARDS["sm_86"]
-    capped = replace(backend.card, shared_bytes=small.shared_bytes, multiprocessors=28)
-    monkeypatch.setattr(backend, "card", capped)
+    found, small = backend.of(device), KNOWN_CARDS["sm_86"]
+    capped = replace(found.card, shared_bytes=small.shared_bytes, multiprocessors=28)
+    monkeypatch.setattr(found, "card", capped)
     monkeypatch.setattr(type(capped), "largest_cluster", 1)
     batchfact.clear_caches()
     for n in (120, 300, 1100):

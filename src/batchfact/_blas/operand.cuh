@@ -1,21 +1,21 @@
-// Blocks of 16 x 16 entries in the registers of a warp, and their products on the tensor cores.
-// An operand is a block in the form that the tensor cores read. Each lane makes its part from its
-// own entries, so a result feeds the next product with no exchange.
+// Fragments of 16 x 16 entries in the registers of a warp, and their products on the tensor cores.
+// An operand is a fragment in the form that the tensor cores read. Each lane makes its part from
+// its own entries, so a result feeds the next product with no exchange.
 #pragma once
 
 #include "_device/lane.cuh"
 
-constexpr int kBlock = 16;
+constexpr int kFragment = 16;
 
 // Two accumulators of `mma`, side by side.
 template <typename T>
-struct Block {
+struct Fragment {
   T at[2][4];
 
   DEVICE T& entry(int e) { return at[e / 4][e % 4]; }
   DEVICE T entry(int e) const { return at[e / 4][e % 4]; }
-  DEVICE Block times(T factor) const {
-    Block scaled;
+  DEVICE Fragment times(T factor) const {
+    Fragment scaled;
 #pragma unroll
     for (int e = 0; e < 8; ++e) scaled.entry(e) = entry(e) * factor;
     return scaled;
@@ -38,19 +38,19 @@ struct HalfOperand {
   using Scalar = float;
   using Word = unsigned;
   static constexpr int kWords = 4 * TERMS;
-  static constexpr bool kNeedsScaling = true;
-  Word words[kWords];  // for each term, the block's four pairs of entries
+  static constexpr bool kNeedsScaling = true, kIsAccurate = TERMS == 2;
+  Word words[kWords];  // for each term, the fragment's four pairs of entries
 
   // The nearest number that an operand holds whole. NaN stays NaN.
   DEVICE static float rounded(float x) {
     return TERMS == 1 ? fma(x, -0x1p13f, fma(x, 0x1p13f, x)) : x;
   }
 
-  DEVICE static HalfOperand of(const Block<float>& block) {
+  DEVICE static HalfOperand of(const Fragment<float>& fragment) {
     HalfOperand operand;
 #pragma unroll
     for (int pair = 0; pair < 4; ++pair) {
-      float rest[2] = {block.entry(2 * pair), block.entry(2 * pair + 1)}, held[2];
+      float rest[2] = {fragment.entry(2 * pair), fragment.entry(2 * pair + 1)}, held[2];
 #pragma unroll
       for (int term = 0; term < TERMS; ++term) {
         unpack_halves(operand.words[4 * term + pair] = pack_halves(rest), held);
@@ -106,15 +106,15 @@ struct WholeOperand {
   using Scalar = T;
   using Word = T;
   static constexpr int kWords = 8;
-  static constexpr bool kNeedsScaling = false;
+  static constexpr bool kNeedsScaling = false, kIsAccurate = true;
   Word words[kWords];
 
   DEVICE static T rounded(T x) { return x; }
 
-  DEVICE static WholeOperand of(const Block<T>& block) {
+  DEVICE static WholeOperand of(const Fragment<T>& fragment) {
     WholeOperand operand;
 #pragma unroll
-    for (int e = 0; e < kWords; ++e) operand.words[e] = block.entry(e);
+    for (int e = 0; e < kWords; ++e) operand.words[e] = fragment.entry(e);
     return operand;
   }
 
@@ -128,7 +128,7 @@ struct WholeOperand {
   DEVICE static void add_half(T (&sum)[4], const WholeOperand (&a)[DEPTH],
                               const WholeOperand (&b)[DEPTH], int half) {
 #pragma unroll
-    for (int term = sizeof(T) == 4 ? 0 : 2; term < 3; ++term) {
+    for (int term = Traits<T>::kIsSingle ? 0 : 2; term < 3; ++term) {
 #pragma unroll
       for (int k = 0; k < 2 * DEPTH; ++k) {
         const auto left = [&](int e) { return left_term(a[k / 2].words[k % 2 * 4 + e], term); };
@@ -185,11 +185,11 @@ struct alignas(16) Stored {
 // sum += factor (a[0] b[0]' + a[1] b[1]' + ...). At full accuracy the tensor cores sum only these
 // terms, starting from zero: they round a long sum at every term, and in float always toward zero.
 template <class Operand, int DEPTH, typename T>
-DEVICE void add_block_products(Block<T>& sum, const Operand (&a)[DEPTH], const Operand (&b)[DEPTH],
-                               typename Operand::Scalar factor = 1) {
+DEVICE void add_fragment_products(Fragment<T>& sum, const Operand (&a)[DEPTH],
+                                  const Operand (&b)[DEPTH], typename Operand::Scalar factor = 1) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    if (sizeof(Operand) < sizeof(sum) && factor == 1) {
+    if (!Operand::kIsAccurate && factor == 1) {
       Operand::add_half(sum.at[half], a, b, half);
     } else {
       T run[4] = {};
@@ -204,17 +204,17 @@ DEVICE void add_block_products(Block<T>& sum, const Operand (&a)[DEPTH], const O
 template <class Operand>
 constexpr typename Operand::Scalar kUnitHeight = Operand::kNeedsScaling ? kOperandHeight / 2 : 1;
 
-// A block whose rows are the columns of a matrix, from a lane's runs in columns g and g + 8. Its
-// own columns are permuted, which a sum over them does not see: 4 t + e stands at `Block::col(lane,
-// i)` for i = e % 2 + e / 2 * 4.
+// A fragment whose rows are the columns of a matrix, from a lane's runs in columns g and g + 8. Its
+// own columns are permuted, which a sum over them does not see: 4 t + e stands at
+// `Fragment::col(lane, i)` for i = e % 2 + e / 2 * 4.
 template <typename T>
-DEVICE Block<T> block_of(const Run<T>& first, const Run<T>& second) {
+DEVICE Fragment<T> fragment_of(const Run<T>& first, const Run<T>& second) {
   return {{{first.at[0], first.at[1], second.at[0], second.at[1]},
            {first.at[2], first.at[3], second.at[2], second.at[3]}}};
 }
 
 template <typename T>
-DEVICE Run<T> run_of(const Block<T>& block, int which) {
-  return {{block.at[0][2 * which], block.at[0][2 * which + 1], block.at[1][2 * which],
-           block.at[1][2 * which + 1]}};
+DEVICE Run<T> run_of(const Fragment<T>& fragment, int which) {
+  return {{fragment.at[0][2 * which], fragment.at[0][2 * which + 1], fragment.at[1][2 * which],
+           fragment.at[1][2 * which + 1]}};
 }

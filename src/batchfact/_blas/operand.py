@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-BLOCK = 16
+FRAGMENT = 16
 
 
 @dataclass(frozen=True)
@@ -13,8 +13,8 @@ class Operand:
     entry_bytes: int
 
     @property
-    def block_bytes(self) -> int:
-        return BLOCK * BLOCK * self.entry_bytes
+    def fragment_bytes(self) -> int:
+        return FRAGMENT * FRAGMENT * self.entry_bytes
 
 
 HALF = Operand("HalfOperand<1>", 2)

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from batchfact._runtime.torch_private import without_autocast
+
 _backends: Any = torch.backends
-_torch_c: Any = torch._C
 
 
 def _float32_is_rounded(on_gpu: bool) -> bool:
@@ -24,7 +25,7 @@ def _is_plain(A: Tensor) -> bool:
 def multiply(A: Tensor, B: Tensor) -> Tensor:
     """A @ B, whatever autocast and the TF32 flags say. Those are global, and stay as set."""
     # Dynamo cannot trace the guard. It sees only complex products, which autocast leaves alone.
-    with contextlib.nullcontext() if A.is_complex() else _torch_c._DisableAutocast():
+    with contextlib.nullcontext() if A.is_complex() else without_autocast(A):
         if not _is_plain(A):
             wide = torch.promote_types(A.dtype, torch.float64)
             return (A.to(wide) @ B.to(wide)).to(A.dtype)

@@ -7,7 +7,7 @@
 
 #include "_blas/operand.cuh"
 
-// Up to a tile's rows of a matrix. Sizes count blocks, and a column's blocks are adjacent.
+// Up to a tile's rows of a matrix. Sizes count fragments, and a column's fragments are adjacent.
 template <class Operand>
 struct OperandRows {
   const Stored<Operand>* first;
@@ -20,25 +20,24 @@ struct OperandRows {
 
 template <class Operand, int TILE>
 struct TileProduct {
-  static constexpr int kBlocks = TILE / kBlock;
-  static constexpr int kDepth = 64 / sizeof(Operand);  // the columns of blocks in a stage
+  static constexpr int kFragments = TILE / kFragment;
+  static constexpr int kDepth = 64 / sizeof(Operand);  // the columns of fragments in a stage
   static constexpr int kStages = 3;
   static constexpr bool kAsWarpgroup = kHasWarpgroups && TILE == 128 && Operand::kNeedsScaling;
-  static constexpr bool kIsSplit = Operand::kWords == 8;  // of fp16 operands: into two terms
 
   using Rows = OperandRows<Operand>;
-  // By column of blocks, and then by which of the warp's two rows of blocks.
-  using Sums = Block<typename Operand::Scalar>[kBlocks][2];
+  // By column of fragments, and then by which of the warp's two rows of fragments.
+  using Sums = Fragment<typename Operand::Scalar>[kFragments][2];
 
   struct Stage {
-    Stored<Operand> left[kDepth][kBlocks], right[kDepth][kBlocks];
+    Stored<Operand> left[kDepth][kFragments], right[kDepth][kFragments];
   };
   struct Shared {
     Stage stages[kStages];
   };
 
   // What lies past the matrix's rows or its `columns` becomes zero.
-  DEVICE static void fetch(Stored<Operand> (&to)[kDepth][kBlocks], Rows from, int columns) {
+  DEVICE static void fetch(Stored<Operand> (&to)[kDepth][kFragments], Rows from, int columns) {
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
       const int own = 16 * threadIdx.x, present = k < columns ? from.rows * sizeof(to[0][0]) : 0;
@@ -62,17 +61,17 @@ struct TileProduct {
     Operand left[2][kDepth];
     load_left(lane, stage, left);
 #pragma unroll
-    for (int c = 0; c < kBlocks; ++c) {
+    for (int c = 0; c < kFragments; ++c) {
       Operand right[kDepth];
 #pragma unroll
       for (int k = 0; k < kDepth; ++k) right[k] = stage.right[k][c].load(lane, Side::kRight);
-      add_block_products(sums[c][0], left[0], right);
-      add_block_products(sums[c][1], left[1], right);
+      add_fragment_products(sums[c][0], left[0], right);
+      add_fragment_products(sums[c][1], left[1], right);
     }
   }
 
-  // A quarter of a warp's sums: one row of blocks, and one half of each block's columns.
-  using Quarter = float[kBlocks][4];
+  // A quarter of a warp's sums: one row of fragments, and one half of each fragment's columns.
+  using Quarter = float[kFragments][4];
 
   // The terms are those of `HalfOperand::add_half`, in its order.
   DEVICE static void start_quarter(Quarter& sums, const Operand (&left)[kDepth], const Stage& stage,
@@ -83,7 +82,7 @@ struct TileProduct {
           sums, {a[0], a[1], a[2], a[3]}, stage.right[k][0].words[4 * right_term + half], adds);
     };
     begin_batch_of_products();
-    if constexpr (kIsSplit) {
+    if constexpr (Operand::kIsAccurate) {
 #pragma unroll
       for (int i = 0; i < 2 * kDepth; ++i) start(i / 2, 1 - i % 2, i % 2, i > 0);
     }
@@ -96,7 +95,7 @@ struct TileProduct {
   template <class Visit>
   DEVICE static void for_quarter(Sums& sums, int q, Quarter& quarter, Visit visit) {
 #pragma unroll
-    for (int i = 0; i < 4 * kBlocks; ++i) {
+    for (int i = 0; i < 4 * kFragments; ++i) {
       visit(sums[i / 4][q / 2].at[q % 2][i % 4], quarter[i / 4][i % 4]);
     }
   }
@@ -141,14 +140,14 @@ struct TileProduct {
                                       Meanwhile meanwhile) {
     Operand left[2][kDepth];
     load_left(lane, stage, left);
-    if constexpr (kIsSplit) {
+    if constexpr (Operand::kIsAccurate) {
       add_in_runs(sums, left, stage, meanwhile);
     } else {
       add_in_place(sums, left, stage, meanwhile);
     }
   }
 
-  // Takes `columns` columns of blocks. The shared memory is free before and after.
+  // Takes `columns` columns of fragments. The shared memory is free before and after.
   DEVICE static void add(const Lane& lane, Sums& sums, Rows left, Rows right, int columns,
                          Shared& shared) {
     constexpr int kAhead = kStages - 1;

@@ -11,18 +11,23 @@ __host__ __device__ constexpr int larger(int a, int b) { return a > b ? a : b; }
 __host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 __host__ __device__ constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
 
+// What kernels ask of a scalar type. Its size would not tell: a complex float has a double's.
 template <typename T>
-struct Limits;
+struct Traits;
 
 template <>
-struct Limits<float> {
+struct Traits<float> {
+  static constexpr bool kIsSingle = true;  // in precision
+  static constexpr int kRegisters = 1;     // that a number takes, and banks of shared memory
   static constexpr float kEpsilon = 0x1p-23f;
   static constexpr float kSmallest = 0x1p-126f;  // the smallest normal number
   static constexpr float kLargest = 0x1.fffffep127f;
 };
 
 template <>
-struct Limits<double> {
+struct Traits<double> {
+  static constexpr bool kIsSingle = false;
+  static constexpr int kRegisters = 2;
   static constexpr double kEpsilon = 0x1p-52;
   static constexpr double kSmallest = 0x1p-1022;
   static constexpr double kLargest = 0x1.fffffffffffffp1023;
@@ -75,7 +80,7 @@ DEVICE double quick_reciprocal(double x) {
 template <typename T>
 DEVICE T reciprocal(T x) {
   const T y = quick_reciprocal(x);
-  return sizeof(T) == 4 ? fma(y, fma(-x, y, T(1)), y) : y;
+  return Traits<T>::kIsSingle ? fma(y, fma(-x, y, T(1)), y) : y;
 }
 
 // 1 / sqrt(x) within one unit in the last place; NaN unless x is normal and positive.
@@ -83,7 +88,7 @@ template <typename T>
 DEVICE T inverse_root(T x) {
   const T y = approximate_inverse_root(x);
   const T error = fma(-x * y, y, T(1));
-  const T series = sizeof(T) == 4 ? T(0.5) : fma(error, T(0.375), T(0.5));
+  const T series = Traits<T>::kIsSingle ? T(0.5) : fma(error, T(0.375), T(0.5));
   return fma(y * series, error, y);
 }
 

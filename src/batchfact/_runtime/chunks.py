@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from batchfact._runtime import call
+from batchfact._runtime import backend, call
 from batchfact._runtime.layout import ceil_div
+from batchfact._runtime.torch_private import tree_leaves, tree_map
 
 MOST_OF_THE_CARD = 1 / 8
 MOST_EXCESS_BYTES = 48 << 20
@@ -19,15 +19,15 @@ def _run(function: Callable[..., Any], size: int, *tensors: Tensor) -> Any:
     batch, results = tensors[0].shape[:-2], None
     flat = [x.flatten(end_dim=len(batch) - 1) for x in tensors]
 
-    def for_the_batch(part: Tensor) -> Tensor:
-        if not len(part):  # a result that was not asked for
+    def for_the_batch(part: Tensor | None) -> Tensor | None:
+        if part is None or not len(part):  # a result that was not asked for
             return part
         new = call.matrices if part.ndim == 3 else call.array
         return new((*batch, *part.shape[1:]), part.dtype, part.device)()
 
     for first in range(0, batch.numel(), size):
         parts = function(*(x[first : first + size] for x in flat))
-        results = results if first else tree_map_only(Tensor, for_the_batch, parts)
+        results = results if first else tree_map(for_the_batch, parts)
         for whole, part in zip(tree_leaves(results), tree_leaves(parts), strict=True):
             if part is not None and len(part):
                 whole.flatten(end_dim=len(batch) - 1)[first : first + size] = part
@@ -48,7 +48,7 @@ def if_needed(
     """
     count = math.prod(shape[:-2])
     of_matrix = workspace_over_input * shape[-2] * shape[-1] * dtype.itemsize
-    most = max(1, int(MOST_OF_THE_CARD * call.backend(device).card.memory_bytes) // of_matrix)
+    most = max(1, int(MOST_OF_THE_CARD * backend.of(device).card.memory_bytes) // of_matrix)
     if excess_bytes > 0:
         most = min(most, max(1, MOST_EXCESS_BYTES // excess_bytes))
     size = ceil_div(count, ceil_div(count, most))

@@ -1,19 +1,33 @@
-"""CUDA C++ to machine code, by NVRTC. This needs no GPU."""
+"""CUDA C++ to machine code, by NVRTC. This needs no GPU.
+
+`CONTRIBUTING.md` describes the switches that are read from the environment here.
+"""
 
 import functools
 import hashlib
+import logging
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from batchfact._runtime import cache
 from batchfact._runtime.kernel import INCLUDE_ROOT, Kernel
 
 _OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--ptxas-options=-v")
+_INCLUDE = re.compile(rb'^#include "(.+)"', re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Compiled:
     cubin: bytes
+    ptx: bytes
     log: str  # has the counts of registers and spills
 
 
@@ -42,48 +56,79 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
+def _is_on(switch: str) -> bool:
+    return os.environ.get(switch, "") not in ("", "0")
+
+
+def _options(architecture: str) -> list[str]:
+    lines = ["--generate-line-info"] * _is_on("BATCHFACT_LINE_INFO")
+    return [*_OPTIONS, *lines, f"-arch={architecture}"]
+
+
 @functools.cache
-def _headers() -> dict[bytes, bytes]:
-    return {
-        path.relative_to(INCLUDE_ROOT).as_posix().encode(): path.read_bytes()
-        for path in sorted(INCLUDE_ROOT.rglob("*.cuh"))
-    }
+def included(header: str, roots: Sequence[Path] = (INCLUDE_ROOT,)) -> dict[str, bytes]:
+    """The text of the header and of all that it includes, each from the first root that has it."""
+    path = next((root / header for root in roots if (root / header).exists()), roots[0] / header)
+    found = {header: path.read_bytes()}
+    for name in _INCLUDE.findall(found[header]):
+        found |= included(name.decode(), roots)
+    return found
+
+
+def _output(program: Any, kind: str) -> bytes:
+    text = bytearray(_check(getattr(_nvrtc(), f"nvrtcGet{kind}Size")(program)))
+    _check(getattr(_nvrtc(), f"nvrtcGet{kind}")(program, text))
+    return bytes(text)
 
 
 def compile_kernel(kernel: Kernel, architecture: str) -> Compiled:
-    nvrtc, headers = _nvrtc(), _headers()
+    nvrtc, headers = _nvrtc(), included(kernel.header)
+    texts, names = [*headers.values()], [name.encode() for name in headers]
     program = _check(
-        nvrtc.nvrtcCreateProgram(
-            kernel.source.encode(), b"kernel.cu", len(headers), [*headers.values()], [*headers]
-        )
+        nvrtc.nvrtcCreateProgram(kernel.source.encode(), b"kernel.cu", len(names), texts, names)
     )
     try:
-        options = [option.encode() for option in (*_OPTIONS, f"-arch={architecture}")]
+        options = [option.encode() for option in _options(architecture)]
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        log = bytearray(_check(nvrtc.nvrtcGetProgramLogSize(program)))
-        _check(nvrtc.nvrtcGetProgramLog(program, log))
-        text = log.decode(errors="replace").rstrip("\0")
+        log = _output(program, "ProgramLog").decode(errors="replace").rstrip("\0")
         if failed:
             raise RuntimeError(
-                f"batchfact: {kernel.c_type} did not compile for {architecture}:\n{text}"
+                f"batchfact: {kernel.c_type} did not compile for {architecture}:\n{log}"
             )
-        cubin = bytearray(_check(nvrtc.nvrtcGetCUBINSize(program)))
-        _check(nvrtc.nvrtcGetCUBIN(program, cubin))
-        return Compiled(bytes(cubin), text)
+        return Compiled(_output(program, "CUBIN"), _output(program, "PTX").rstrip(b"\0"), log)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
 
 def cache_key(kernel: Kernel, architecture: str) -> str:
-    inputs = (kernel.source, _headers(), _OPTIONS, architecture, version())
+    inputs = (kernel.source, included(kernel.header), _options(architecture), version())
     return f"{kernel.name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]}"
+
+
+def _keep(kernel: Kernel, compiled: Compiled, stem: Path) -> None:
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    files = {".cu": kernel.source.encode(), ".log": compiled.log.encode(), ".ptx": compiled.ptx}
+    for suffix, content in (files | {".cubin": compiled.cubin}).items():
+        stem.with_suffix(suffix).write_bytes(content)
+    if nvdisasm := shutil.which("nvdisasm"):
+        command = [nvdisasm, "--print-line-info", str(stem.with_suffix(".cubin"))]
+        stem.with_suffix(".sass").write_bytes(subprocess.check_output(command))
+    else:
+        logging.getLogger("batchfact").warning("No SASS for %s: nvdisasm is not on PATH", stem.name)
 
 
 def cubin(kernel: Kernel, architecture: str) -> bytes:
     """The kernel's machine code, from the cache on disk if it is there."""
-    key = cache_key(kernel, architecture)
-    code = cache.read(key)
-    if code is None:
-        code = compile_kernel(kernel, architecture).cubin
-        cache.write(key, code)
-    return code
+    key, folder = cache_key(kernel, architecture), os.environ.get("BATCHFACT_DUMP_DIR")
+    if not folder and (code := cache.read(key)):
+        return code
+    start = time.perf_counter()
+    compiled = compile_kernel(kernel, architecture)
+    cache.write(key, compiled.cubin)
+    if _is_on("BATCHFACT_LOG_COMPILES"):
+        usage = "; ".join(re.findall(r"\d+ bytes stack frame.*|Used \d+ registers.*", compiled.log))
+        what = f"{kernel.c_type} for {architecture} in {time.perf_counter() - start:.1f} s"
+        print(f"batchfact: compiled {what}: {usage}", file=sys.stderr)
+    if folder:
+        _keep(kernel, compiled, Path(folder).expanduser() / key)
+    return compiled.cubin

@@ -5,28 +5,18 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import addressof, c_char_p
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
-from batchfact._runtime import compiler, replay
+from batchfact._runtime import compiler, replay, torch_private
 from batchfact._runtime.card import Card
 from batchfact._runtime.driver_api import check, driver, stream_of
-from batchfact._runtime.kernel import Kernel
-from batchfact._runtime.program import FILL_TABLE, Runner, Step
+from batchfact._runtime.kernel import Kernel, Launcher
+from batchfact._runtime.program import Runner, Step, fill_table
 
-# Takes the number of blocks and the bytes of the kernel's Arguments struct.
-Launcher = Callable[[int, bytes], None]
 Allocator = Callable[[], torch.Tensor]
 Sizes = tuple[int, ...]
-
-_torch_c: Any = torch._C
-_current_device: Any = getattr(_torch_c, "_cuda_getDevice", None)
-# torch.compile's own way to the caching allocator, which is cheaper than torch.empty_strided.
-_empty_on_current_device: Callable[[Sizes, Sizes, torch.dtype], torch.Tensor] | None = getattr(
-    _torch_c._dynamo.guards, "_empty_strided_cuda", None
-)
-
 
 # `batchfact check` and the tests turn this on, for the calls that are prepared from then on.
 POISONS = False
@@ -37,18 +27,6 @@ def poisoned(tensor: torch.Tensor) -> torch.Tensor:
     storage: Any = tensor.untyped_storage()
     storage.fill_(0xFF)  # NaN in every float type
     return tensor
-
-
-class Backend(Protocol):
-    """Where kernels run. The tests put a CPU emulator here."""
-
-    card: Card
-
-    def allocator(self, shape: Sizes, strides: Sizes, dtype: torch.dtype) -> Allocator: ...
-
-    def launcher(self, kernel: Kernel) -> Launcher: ...
-
-    def runner(self, steps: Sequence[Step]) -> Runner: ...
 
 
 class Gpu:
@@ -93,11 +71,12 @@ class Gpu:
                 self._functions[kernel] = self._in_context(self._load, kernel, cubin)
 
     def allocator(self, shape: Sizes, strides: Sizes, dtype: torch.dtype) -> Allocator:
-        index = self._index
+        index, current_device = self._index, torch_private.current_device
+        empty_on_current_device = torch_private.empty_on_current_device
 
         def allocate() -> torch.Tensor:
-            if _empty_on_current_device and _current_device() == index:
-                return _empty_on_current_device(shape, strides, dtype)
+            if current_device() == index:
+                return empty_on_current_device(shape, strides, dtype)
             return torch.empty_strided(shape, strides, dtype=dtype, device=index)
 
         return (lambda: poisoned(allocate())) if POISONS else allocate
@@ -106,7 +85,8 @@ class Gpu:
         self._ensure_loaded([kernel])
         # Every call pays for `launch`, so all that it needs is looked up here.
         function, index = self._functions[kernel], self._index
-        launch_kernel, current_stream = driver().cuLaunchKernel, torch._C._cuda_getCurrentRawStream
+        launch_kernel, current_stream = driver().cuLaunchKernel, torch_private.current_raw_stream
+        current_device = torch_private.current_device
         threads, shared = kernel.threads, kernel.dynamic_shared_bytes
 
         def launch(blocks: int, arguments: bytes) -> None:
@@ -114,20 +94,14 @@ class Gpu:
             stream, address = stream_of(current_stream(index)), addressof(pointer)
             call = (function, blocks, 1, 1, threads, 1, 1, shared, stream, address, 0)
             # A thread that has not used CUDA yet has no context, and its launch is refused.
-            if _current_device() != index or launch_kernel(*call)[0]:
+            if current_device() != index or launch_kernel(*call)[0]:
                 check(self._in_context(launch_kernel, *call), f"launching {kernel.c_type}")
 
         return launch
 
-    def runner(self, steps: Sequence[Step]) -> Runner:
-        self._ensure_loaded([FILL_TABLE, *(step.kernel for step in steps)])
+    def runner(self, steps: Sequence[Step], slots: int) -> Runner:
+        self._ensure_loaded([fill_table(slots), *(step.kernel for step in steps)])
         starts_early = self.card.capability >= (9, 0)
-        fill_table = self.launcher(FILL_TABLE)
-        program = replay.Program(steps, self._functions, fill_table, self._index, starts_early)
+        fill = self.launcher(fill_table(slots))
+        program = replay.Program(steps, self._functions, fill, self._index, starts_early)
         return functools.partial(self._in_context, program.run)
-
-
-@functools.cache
-def backend(device: torch.device) -> Backend | None:
-    """None for a device that is not an NVIDIA GPU. ROCm builds of torch also say "cuda"."""
-    return Gpu(device.index) if device.type == "cuda" and torch.version.cuda else None

@@ -1,12 +1,15 @@
 """Describes a kernel: which C++ type to instantiate, and how its blocks are shaped."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
+from batchfact._runtime.packing import Struct
 
 INCLUDE_ROOT = Path(__file__).resolve().parent.parent
-C_TYPES = {torch.float32: "float", torch.float64: "double"}
+
+# Takes the number of blocks and the bytes of the kernel's Arguments struct.
+Launcher = Callable[[int, bytes], None]
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Kernel:
     name: str
     header: str
     c_type: str
+    arguments: type[Struct]
     threads: int
     dynamic_shared_bytes: int = 0
     # The compiler holds registers down until this many blocks fit in a multiprocessor.

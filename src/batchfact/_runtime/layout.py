@@ -1,12 +1,13 @@
 """Tells a kernel where the entries of a strided batch lie; `Layout` in `_device/tile.cuh`."""
 
+import functools
 import math
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from batchfact._runtime.packing import Struct
+
 MAX_LEVELS = 4
-PACKED_BYTES = 8 * (7 + 2 * MAX_LEVELS)
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -36,6 +37,18 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 def column_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return (*dense_strides(shape)[:-2], 1, shape[-2])
+
+
+class PackedLayout(Struct):
+    count: int
+    rows: int
+    cols: int
+    row_stride: int
+    col_stride: int
+    dense: bool
+    levels: int
+    level_size: tuple[int, int, int, int]
+    level_stride: tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -70,8 +83,17 @@ class Layout:
         gapless = self.levels == ((self.count, self.rows * self.cols),)
         return gapless and (has_strides(self.cols, 1) or has_strides(1, self.rows))
 
-    def pack(self) -> bytes:
+    @functools.cached_property
+    def packed(self) -> PackedLayout:
         sizes, strides = zip(*self.levels, *[(1, 0)] * (MAX_LEVELS - len(self.levels)), strict=True)
-        matrix = (self.rows, self.cols, self.row_stride, self.col_stride)
-        fields = (self.count, *matrix, self.is_dense, len(self.levels), *sizes, *strides)
-        return struct.pack(f"{len(fields)}q", *fields)
+        return PackedLayout(
+            count=self.count,
+            rows=self.rows,
+            cols=self.cols,
+            row_stride=self.row_stride,
+            col_stride=self.col_stride,
+            dense=self.is_dense,
+            levels=len(self.levels),
+            level_size=sizes,
+            level_stride=strides,
+        )

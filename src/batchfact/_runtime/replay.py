@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from batchfact._runtime import program
+from batchfact._runtime import program, torch_private
 from batchfact._runtime.driver_api import check, driver, stream_of
 from batchfact._runtime.kernel import Kernel
 from batchfact._runtime.program import Step
@@ -44,8 +44,8 @@ def _make_wait(waiting: Any, awaited: Any) -> None:
         check(driver().cuStreamWaitEvent(waiting, event, 0), doing)
 
 
-def _passing_table(index: int) -> torch.Tensor:
-    return torch.empty(program.TABLE_SLOTS, dtype=torch.int64, device=index)
+def _passing_table(size: int, index: int) -> torch.Tensor:
+    return torch.empty(size, dtype=torch.int64, device=index)
 
 
 class Program:
@@ -83,7 +83,7 @@ class Program:
         config.blockDimX, config.blockDimY, config.blockDimZ = step.threads, 1, 1
         config.sharedMemBytes, config.hStream = step.shared_bytes, stream
         config.attrs, config.numAttrs = attributes, len(attributes)
-        pointer = c_char_p(program.integers(table) + step.arguments)
+        pointer = c_char_p(step.packed(table))
         reply = api.cuLaunchKernelEx(config, self._functions[step.kernel], addressof(pointer), 0)
         check(reply, f"launching {step.kernel.c_type}")
 
@@ -117,28 +117,29 @@ class Program:
 
     def run(self, addresses: Sequence[int]) -> None:
         """The GPU's context must be current."""
-        handle = torch._C._cuda_getCurrentRawStream(self._index)
+        handle = torch_private.current_raw_stream(self._index)
         stream = stream_of(handle)
         captured = check(driver().cuStreamIsCapturing(stream), "looking at the stream")
+        size = program.table_size(len(addresses))
         if captured or not self._has_run:
-            table = _passing_table(self._index)
+            table = _passing_table(size, self._index)
             self._fill_table(1, program.table_arguments(table.data_ptr(), addresses))
             for step in self._steps:
                 self._launch(step, table.data_ptr(), stream, True)
             self._has_run = True
             return
-        graph = _graph(self, self._index, handle)
+        graph = _graph(self, self._index, handle, size)
         with graph.lock:  # threads that share a stream share its table
             self._fill_table(1, program.table_arguments(graph.table, addresses))
             check(driver().cuGraphLaunch(graph.executable, stream), "launching a graph")
 
 
 class _Graph:
-    def __init__(self, owner: Program, spare_tables: list[int]) -> None:
+    def __init__(self, owner: Program, size: int, spare_tables: list[int]) -> None:
         # Not from torch: while `torch.compile` warms up its own graphs, it refuses memory that is
         # kept. Freeing a table would wait for the GPU, so the stream's next graph gets it instead.
         if not spare_tables:
-            memory = check(driver().cuMemAlloc(8 * program.TABLE_SLOTS), "making a table")
+            memory = check(driver().cuMemAlloc(8 * size), "making a table")
             spare_tables.append(int(memory))
         self.table, self.lock = spare_tables.pop(), threading.Lock()
         weakref.finalize(self, spare_tables.append, self.table).atexit = False
@@ -147,15 +148,17 @@ class _Graph:
         weakref.finalize(self, driver().cuGraphExecDestroy, self.executable).atexit = False
 
 
-# By GPU and stream.
-_spare_tables: dict[tuple[int, int], list[int]] = collections.defaultdict(list)
+# By GPU, stream and size.
+_spare_tables: dict[tuple[int, int, int], list[int]] = collections.defaultdict(list)
 _graphs: collections.OrderedDict[tuple[Program, int], _Graph] = collections.OrderedDict()
 _graphs_lock = threading.Lock()
 
 
-def _graph(owner: Program, index: int, stream: int) -> _Graph:
+def _graph(owner: Program, index: int, stream: int, size: int) -> _Graph:
     with _graphs_lock:
-        graph = _graphs.pop((owner, stream), None) or _Graph(owner, _spare_tables[index, stream])
+        graph = _graphs.pop((owner, stream), None) or _Graph(
+            owner, size, _spare_tables[index, stream, size]
+        )
         _graphs[owner, stream] = graph
         if len(_graphs) > MOST_GRAPHS:
             _graphs.popitem(last=False)

@@ -11,6 +11,6 @@ struct FillTable {
   };
 
   DEVICE static void run(const Arguments& args) {
-    if (threadIdx.x < COUNT) args.table[threadIdx.x] = args.addresses[threadIdx.x];
+    args.table[threadIdx.x] = args.addresses[threadIdx.x];
   }
 };

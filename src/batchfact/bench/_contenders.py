@@ -14,25 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import batchfact
-from batchfact.bench import _cusolver
+from batchfact.bench._subjects import SUBJECTS, Subject
 from batchfact.bench._suites import Case
 
 OURS = "batchfact"
 VENDORS = ("torch", "torch looped", "cuSOLVER")
-
-_OURS: dict[str, Callable[..., Any]] = {
-    "cholesky": batchfact.cholesky_ex,
-    "geqrf": batchfact.geqrf,
-    "qr": batchfact.qr,
-    "eigh": batchfact.eigh_ex,
-}
-_TORCH: dict[str, Callable[..., Any]] = {
-    "cholesky": torch.linalg.cholesky_ex,
-    "geqrf": torch.geqrf,
-    "qr": torch.linalg.qr,
-    "eigh": torch.linalg.eigh,
-}
 
 
 @dataclass(frozen=True)
@@ -44,30 +30,29 @@ class Contender:
     settings: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
 
-def _whole(name: str, case: Case, function: Callable[[Tensor], Any]) -> Contender:
-    kept = 1 if case.call == "cholesky" else 2
-    return Contender(name, function, lambda returned: returned[:kept])
+def _whole(name: str, subject: Subject, function: Callable[[Tensor], Any]) -> Contender:
+    return Contender(name, function, lambda returned: returned[: subject.results])
 
 
-def _looped(name: str, case: Case, function: Callable[[Tensor], Any]) -> Contender:
+def _looped(name: str, subject: Subject) -> Contender:
     def stack(each: list[Any]) -> list[Tensor]:
-        kept = 1 if case.call == "cholesky" else 2
-        return [torch.stack([returned[i] for returned in each]) for i in range(kept)]
+        return [torch.stack([returned[i] for returned in each]) for i in range(subject.results)]
 
-    return Contender(name, lambda A: [function(matrix) for matrix in A], stack)
+    return Contender(name, lambda A: [subject.torch(matrix) for matrix in A], stack)
 
 
 def ours(case: Case) -> Contender:
-    function = functools.partial(_OURS[case.call], precision=case.precision)
-    return _whole(OURS, case, function)
+    subject = SUBJECTS[case.call]
+    return _whole(OURS, subject, functools.partial(subject.ours, precision=case.precision))
 
 
 def vendors(case: Case, device: torch.device) -> Iterator[Contender]:
-    yield _whole("torch", case, _TORCH[case.call])
+    subject = SUBJECTS[case.call]
+    yield _whole("torch", subject, subject.torch)
     if case.batch > 1:
-        yield _looped("torch looped", case, _TORCH[case.call])
+        yield _looped("torch looped", subject)
     if device.type == "cuda":
-        yield Contender("cuSOLVER", getattr(_cusolver, case.call))
+        yield Contender("cuSOLVER", subject.cusolver)
 
 
 @contextlib.contextmanager
@@ -110,10 +95,7 @@ class Peer:
         self._kernel = module.custom_kernel
 
     def contender(self, case: Case) -> Contender:
-        def results(returned: Any) -> Sequence[Tensor]:
-            if case.call == "cholesky":
-                return (returned,)
-            return tuple(reversed(returned) if case.call == "eigh" else returned)
-
+        results = SUBJECTS[case.call].of_peer
+        assert results is not None
         settings = functools.partial(_matmul_precision, self._precision)
         return Contender(self.name, self._kernel, results, settings)

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 import batchfact
-from batchfact.bench import _contracts, _cusolver, _families
+from batchfact._verify.contract import Verdict
+from batchfact._verify.families import parse_shape
+from batchfact._verify.registry import CONTRACTS
+from batchfact.bench import _cusolver
 from batchfact.bench._contenders import OURS
-from batchfact.bench._suites import parse_shape
 
 # The blocked statistics of a 12-layer transformer, as an optimizer holds them.
 OPTIMIZER_LIST = "96x768 48x1024 24x256 48x64 1x3 1x197 1x1000"
@@ -28,7 +30,7 @@ class Task:
 
     input: Tensor
     runs: dict[str, Run]
-    judge: Callable[[Any], _contracts.Verdict]
+    judge: Callable[[Any], Verdict]
 
 
 @dataclass(frozen=True)
@@ -48,18 +50,18 @@ class Job:
 
 
 def _positive_definite(shape: tuple[int, int, int], device: torch.device) -> Tensor:
-    A = _families.generate("cholesky", "dense", shape, torch.float32, device)
+    A = CONTRACTS["cholesky"].families.generate("dense", shape, torch.float32, device)
     return A + 0.5 * torch.eye(shape[-1], device=device)
 
 
 def _against_float64(A: Tensor, runs: dict[str, Run], exact: Run | None = None) -> Task:
     expected = (exact or runs["torch"])(A[-4:].double())
 
-    def judge(result: Tensor) -> _contracts.Verdict:
+    def judge(result: Tensor) -> Verdict:
         errors = (result[-4:] - expected).flatten(1).norm(dim=1) / expected.flatten(1).norm(dim=1)
         error = float(errors.max()) / torch.finfo(A.dtype).eps
         error = error if result.isfinite().all() else torch.inf
-        return _contracts.Verdict(error, error / _MOST_ERROR)
+        return Verdict(error, error / _MOST_ERROR)
 
     return Task(A, runs, judge)
 
@@ -67,13 +69,13 @@ def _against_float64(A: Tensor, runs: dict[str, Run], exact: Run | None = None) 
 def _foreach(job: Job, device: torch.device) -> Task:
     batches = [_positive_definite(parse_shape(shape), device) for shape in job.shapes.split()]
     matrices = [A.clone() for batch in batches for A in batch]
-    limits = [_contracts.bounds(job.call, batch[:1], "full") for batch in batches]
+    limits = [CONTRACTS[job.call].bounds(batch[:1], "full") for batch in batches]
 
-    def judge(results: list[Any]) -> _contracts.Verdict:
+    def judge(results: list[Any]) -> Verdict:
         each, verdicts = iter(results), []
         for batch, bounds in zip(batches, limits, strict=True):
             stacked = [torch.stack(x) for x in zip(*(next(each) for _ in batch), strict=True)]
-            verdicts.append(_contracts.judge(job.call, batch, stacked, "full", bounds))
+            verdicts.append(CONTRACTS[job.call].judge(batch, stacked, "full", bounds))
         return max(verdicts, key=lambda verdict: verdict.share)
 
     runs: dict[str, Run] = {
@@ -137,16 +139,20 @@ def _inverse_cholesky(job: Job, device: torch.device) -> Task:
     return _against_float64(_positive_definite(job.shape, device), runs)
 
 
+# The gradients that each call's results get, given its input and those results.
+_GRADIENTS: dict[str, Callable[[Tensor, Any], Any]] = {
+    "cholesky": lambda A, L: A,
+    "qr": lambda A, results: (A, A),
+    # Any other gradient of V would be divided by gaps that float32 cannot resolve.
+    "eigh": lambda A, results: (results[0].detach(), 0 * A),
+}
+
+
 def _with_backward(job: Job, device: torch.device) -> Task:
     def gradient(linalg: Any, A: Tensor) -> Tensor:
         X = A.detach().requires_grad_()
-        if job.call == "cholesky":
-            return torch.autograd.grad(linalg.cholesky(X), X, A)[0]
-        first, second = getattr(linalg, job.call)(X)
-        if job.call == "qr":
-            return torch.autograd.grad((first, second), X, (A, A))[0]
-        # Any other gradient of V would be divided by gaps that float32 cannot resolve.
-        return torch.autograd.grad((first, second), X, (first.detach(), 0 * A))[0]
+        results = getattr(linalg, job.call)(X)
+        return torch.autograd.grad(results, X, _GRADIENTS[job.call](A, results))[0]
 
     runs: dict[str, Run] = {
         OURS: functools.partial(gradient, batchfact),
@@ -162,9 +168,6 @@ def jobs() -> Iterator[Job]:
         ("cholesky_jittered", "cholesky", "1024x64", _jittered),
         ("cholesky+solve", "cholesky", "1024x64 64x512", _factor_and_solve),
         ("inverse_cholesky", "cholesky", "1x4096 1x11008", _inverse_cholesky),
-        *(
-            (f"{x}+backward", x, "256x128 64x512", _with_backward)
-            for x in ("cholesky", "qr", "eigh")
-        ),
+        *((f"{x}+backward", x, "256x128 64x512", _with_backward) for x in _GRADIENTS),
     ):
         yield from (Job(name, call, shape, make) for shape in shapes.split())

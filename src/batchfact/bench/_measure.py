@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from batchfact.bench import _contracts, _families, _timing
+from batchfact._verify.contract import Bounds, Verdict
+from batchfact.bench import _timing
 from batchfact.bench._contenders import OURS, VENDORS, Contender, ours
 from batchfact.bench._jobs import Job, Run
 from batchfact.bench._suites import Case, route_of
@@ -37,27 +38,22 @@ class Measurement:
 def _inputs(case: Case, device: torch.device) -> list[Tensor]:
     size = case.batch * case.m * case.n * case.dtype.itemsize
     count = max(1, min(_MOST_INPUTS, _BYTES_OF_INPUTS // size))
-    return [
-        _families.generate(case.problem, case.family, case.shape, case.dtype, device, seed)
-        for seed in range(count)
-    ]
+    return [case.generate(device, seed) for seed in range(count)]
 
 
 @functools.cache
-def _bounds_of_largest(call: str, family: str, dtype: torch.dtype) -> _contracts.Bounds:
+def _bounds_of_largest(call: str, family: str, dtype: torch.dtype) -> Bounds:
     """LAPACK's error grows with n, so its error on a smaller matrix is a stricter bound."""
-    case = Case(call, 1, _LARGEST_ORDER_FOR_LAPACK, _LARGEST_ORDER_FOR_LAPACK)
-    return _contracts.bounds(
-        call, _families.generate(case.problem, family, case.shape, dtype), "full"
-    )
+    case = Case(call, 1, _LARGEST_ORDER_FOR_LAPACK, _LARGEST_ORDER_FOR_LAPACK, dtype, family)
+    return case.contract.bounds(case.generate(), "full")
 
 
-def _bounds(case: Case, A: Tensor) -> _contracts.Bounds:
-    needs_lapack = _contracts.contract_of(case.precision, case.dtype) == "full"
+def _bounds(case: Case, A: Tensor) -> Bounds:
+    needs_lapack = not case.contract.is_gated(case.precision, case.dtype)
     if needs_lapack and min(case.m, case.n) > _LARGEST_ORDER_FOR_LAPACK:
         return _bounds_of_largest(case.call, case.family, case.dtype)
     few = max(1, min(16, 2**20 // (case.m * case.n)))
-    return _contracts.bounds(case.call, A[:few], case.precision)
+    return case.contract.bounds(A[:few], case.precision)
 
 
 def _affordable_batch(contender: Contender, A: Tensor, budget: float) -> int:
@@ -86,7 +82,7 @@ def _affordable_batch(contender: Contender, A: Tensor, budget: float) -> int:
 
 def _summed_up(
     timing: _timing.Timing,
-    verdicts: Sequence[_contracts.Verdict],
+    verdicts: Sequence[Verdict],
     peak: int | None,
     part: int,
     batch: int,
@@ -115,7 +111,7 @@ def _time(
 
 
 def _measure(
-    limits: Mapping[Case, _contracts.Bounds],
+    limits: Mapping[Case, Bounds],
     contender: Contender,
     inputs: Sequence[Tensor],
     budget: float,
@@ -129,11 +125,9 @@ def _measure(
     inputs = [A[:part] for A in inputs]
     timing, peak = _time(contender.run, inputs, budget, contender.name in VENDORS)
 
-    def verdicts(case: Case) -> list[_contracts.Verdict]:
+    def verdicts(case: Case) -> list[Verdict]:
         return [
-            _contracts.judge(
-                case.call, A, contender.results(returned), case.precision, limits[case]
-            )
+            case.contract.judge(A, contender.results(returned), case.precision, limits[case])
             for A, returned in zip(inputs, timing.returned, strict=False)
         ]
 

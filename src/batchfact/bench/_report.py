@@ -8,6 +8,7 @@ from typing import Any
 from batchfact.bench import _record
 from batchfact.bench._contenders import OURS
 from batchfact.bench._record import Entry, Record
+from batchfact.bench._subjects import SUBJECTS
 
 HEADER = (
     f"{'call':19}{'precision':10}{'shape':24}{'contender':16}{'time us':>12}{'host us':>11}"
@@ -76,13 +77,11 @@ def summary(record: Record) -> Iterator[str]:
                 yield from _mean(
                     name, [_record.speedup(e, _record.seconds(e, name)) for e in entries]
                 )
-        if call == "qr":
-            alone = {
-                e["label"]: _record.seconds(e, "torch")
-                for e in groups.get(("geqrf", precision), [])
-            }
+        if call in SUBJECTS and (beside := SUBJECTS[call].also_beside):
+            others = groups.get((beside[0], precision), [])
+            alone = {e["label"]: _record.seconds(e, "torch") for e in others}
             ratios = [_record.speedup(entry, alone.get(entry["label"])) for entry in entries]
-            yield from _mean("torch.geqrf, which forms no Q", ratios)
+            yield from _mean(beside[1], ratios)
         if record["suite"] == "sweep":
             yield from _cliffs(entries)
         yield from (f"  WRONG at {e['label']}" for e in entries if not _record.is_correct(e))

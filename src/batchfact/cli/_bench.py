@@ -13,8 +13,10 @@ from typing import Any
 
 import torch
 
-from batchfact.bench import _contenders, _families, _record, _report
-from batchfact.bench._suites import CALLS, SUITES, Case, parse_shape
+from batchfact._verify.families import parse_shape
+from batchfact.bench import _contenders, _record, _report
+from batchfact.bench._subjects import SUBJECTS
+from batchfact.bench._suites import SUITES, Case
 
 _EXTRA_PACKAGES = ("matplotlib", "scipy", "tqdm")
 _SECONDS_EACH, _QUICK_SECONDS_EACH = 0.25, 0.05
@@ -32,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument("--quick", action="store_true", help="a few shapes, in under a minute")
     what.add_argument("--load", type=Path, metavar="FILE", help="report a saved run instead")
     add = parser.add_argument
-    add("--call", nargs="+", choices=CALLS, help="the factorizations to run (default: all)")
+    add("--call", nargs="+", choices=SUBJECTS, help="the factorizations to run (default: all)")
     add("--precision", nargs="+", choices=("full", "fast"), help="(default: full; contest: both)")
     add("--dtype", choices=("float32", "float64"), help="of --shape (default: float32)")
     add("--family", help="the kind of matrix for --shape (default: dense)")
@@ -47,11 +49,12 @@ def _own_cases(options: argparse.Namespace, call: str) -> Iterator[Case]:
     dtype, family = getattr(torch, options.dtype or "float32"), options.family or "dense"
     for shape in options.shape:
         case = Case(call, *parse_shape(shape), dtype, family)
-        if case.m != case.n and case.problem != "qr":
+        if not case.contract.admits(case.m, case.n):
             if options.call:
                 raise ValueError(f"{call} needs square matrices, and {shape} is not")
             continue
-        if family not in (known := _families.names(case.problem)):
+        if not case.contract.families.find(family):
+            known = case.contract.families.names
             raise ValueError(f"{call} has no family {family!r}; it has {', '.join(known)}")
         yield case
 
@@ -61,7 +64,7 @@ def _jobs(options: argparse.Namespace) -> list[Any]:
 
     if options.peer or options.precision not in (None, ["full"]):
         raise ValueError("the suite jobs runs at full precision, and takes no --peer")
-    if chosen := [job for job in jobs() if job.call in (options.call or CALLS)]:
+    if chosen := [job for job in jobs() if job.call in (options.call or SUBJECTS)]:
         return chosen
     raise ValueError(f"the suite jobs has no shapes for {', '.join(options.call)}")
 
@@ -75,7 +78,7 @@ def _cases(options: argparse.Namespace, suite: str, device: torch.device) -> lis
         return [[job] for job in _jobs(options)]
     cases = [
         case
-        for call in options.call or CALLS
+        for call in options.call or SUBJECTS
         for case in (_own_cases(options, call) if options.shape else SUITES[suite](call, device))
     ]
     if not cases:
@@ -106,8 +109,9 @@ def _measure(options: argparse.Namespace) -> _record.Record:
     device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
     suite = "own" if options.shape else "quick" if options.quick else options.suite or "small"
     cases = _cases(options, suite, device)
-    if options.peer and options.call not in (["cholesky"], ["geqrf"], ["eigh"]):
-        raise ValueError("--peer needs exactly one --call, out of cholesky, geqrf and eigh")
+    contested = [call for call, subject in SUBJECTS.items() if subject.of_peer]
+    if options.peer and options.call not in ([call] for call in contested):
+        raise ValueError(f"--peer needs exactly one --call, out of {', '.join(contested)}")
     if len({path.name for path in options.peer}) < len(options.peer):
         raise ValueError("each --peer needs a file name of its own")
     default_budget = _QUICK_SECONDS_EACH if options.quick else _SECONDS_EACH

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 import torch
 
 import batchfact
-from batchfact._runtime import gpu
+from batchfact._runtime import backend, gpu
 from batchfact._runtime.card import KNOWN_CARDS
+from batchfact._verify import trials
+from batchfact._verify.registry import CONTRACTS
 
-_CALLS = ("cholesky", "geqrf", "qr", "eigh", "eigvalsh", "hard")
+_CALLS = (*CONTRACTS, "hard")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,38 +44,36 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError("--largest must be positive, and --seed not negative")
     from tqdm import tqdm
 
-    from batchfact.bench import _trials
-
     on_gpu = torch.cuda.is_available()
     device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
-    backend = gpu.backend(device)
-    card = backend.card if backend else KNOWN_CARDS["sm_90"]
+    found = backend.find(device)
+    card = found.card if found else KNOWN_CARDS["sm_90"]
     names = options.case or [
         name
         for call in options.call
         for name in (
-            _trials.hard_names() if call == "hard" else _trials.names(call, card, options.largest)
+            trials.hard_names() if call == "hard" else trials.names(call, card, options.largest)
         )
     ]
     for name in options.case or ():
-        _trials.parse(name)
+        trials.parse(name)
 
-    print(f"Checking {len(names)} cases on {card.name if backend else 'the CPU, through torch'}")
+    print(f"Checking {len(names)} cases on {card.name if found else 'the CPU, through torch'}")
     of_route, failures = collections.defaultdict(list), 0
     with _with_poisoned_memory():
         for name in (progress := tqdm(names, unit="case", leave=False, disable=None)):
-            outcome = _trials.run(name, device, options.seed)
+            outcome = trials.run(name, device, options.seed)
             of_route[outcome.route].append(outcome)
             if outcome.failure:
                 failures += 1
                 progress.write(f"FAILED: {outcome.failure}")
                 progress.write(f"  batchfact check --seed {options.seed} --case {name}")
 
-    print(f"{'route':36}{'cases':>7}{'failed':>8}{'worst eps':>11}{'of bound':>10}")
+    print(f"{'route':42}{'cases':>7}{'failed':>8}{'worst eps':>11}{'of bound':>10}")
     for route, outcomes in sorted(of_route.items()):
         failed = sum(bool(outcome.failure) for outcome in outcomes)
         error, share = max(x.error for x in outcomes), max(x.share for x in outcomes)
         figures = f"{error:11.3g}{share:10.0%}" if route not in ("hard inputs", "raised") else ""
-        print(f"{route:36}{len(outcomes):7}{failed:8}{figures}")
+        print(f"{route:42}{len(outcomes):7}{failed:8}{figures}")
     print(f"{failures} of {len(names)} cases failed.")
     return 1 if failures else 0

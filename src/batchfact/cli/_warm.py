@@ -3,14 +3,16 @@
 import argparse
 import itertools
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import torch
 
-from batchfact import _inventory
-from batchfact._runtime import cache, compiler, gpu
+from batchfact._api import kernels
+from batchfact._linalg.registry import CALLS
+from batchfact._runtime import backend, cache, compiler
 from batchfact._runtime.card import KNOWN_CARDS, OLDEST_CAPABILITY, Card
 from batchfact._runtime.kernel import Kernel
 
@@ -19,7 +21,7 @@ _BAR_WIDTH = 30
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("sizes", nargs="+", metavar="N", help="the order of the matrices; MxN for QR")
+    add("sizes", nargs="+", metavar="N", help="an order, a range of them as 8-64, or MxN for QR")
     add(
         "--dtype",
         nargs="+",
@@ -27,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=["float32"],
         help="(default: float32)",
     )
-    add("--call", nargs="+", choices=_inventory.CALLS, default=_inventory.CALLS, metavar="CALL",
-        help=f"any of {', '.join(_inventory.CALLS)} (default: all)")  # fmt: skip
+    add("--call", nargs="+", choices=CALLS, default=list(CALLS), metavar="CALL",
+        help=f"any of {', '.join(CALLS)} (default: all)")  # fmt: skip
     add("--arch", nargs="+", choices=KNOWN_CARDS, help="(default: those of this machine's GPUs)")
     add(
         "--jobs",
@@ -38,39 +40,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _parse_size(text: str) -> tuple[int, int]:
-    sides = text.lower().split("x")
-    if len(sides) > 2 or not all(side.isdecimal() and int(side) for side in sides):
-        raise ValueError(f"a size is N or MxN in positive numbers, as 32 or 512x64; not {text!r}")
-    return int(sides[0]), int(sides[-1])
+def _parse_size(text: str) -> tuple[int, int] | range:
+    """Rows and columns, or orders."""
+    found = re.fullmatch(r"0*([1-9]\d*)(?:([x-])0*([1-9]\d*))?", text.lower())
+    if found and found[2] != "-":
+        return int(found[1]), int(found[3] or found[1])
+    if found and (orders := range(int(found[1]), int(found[3]) + 1)):
+        return orders
+    raise ValueError(
+        f"a size is N, MxN or LOW-HIGH in positive numbers, as 32, 512x64 or 8-64; not {text!r}"
+    )
 
 
 def _cards(names: list[str] | None) -> list[Card]:
     if names:
         return [KNOWN_CARDS[name] for name in names]
-    backends = (gpu.backend(torch.device("cuda", i)) for i in range(torch.cuda.device_count()))
+    backends = (backend.find(torch.device("cuda", i)) for i in range(torch.cuda.device_count()))
     if cards := [x.card for x in backends if x and x.card.capability >= OLDEST_CAPABILITY]:
         return cards
     raise ValueError(f"no GPU here takes the kernels, so give --arch: {', '.join(KNOWN_CARDS)}")
 
 
-def _calls_for(m: int, n: int, calls: Sequence[str]) -> list[str]:
-    def takes_it(call: str) -> bool:
-        return m == n or (
-            call in _inventory.RECTANGULAR_CALLS and (m > n or call != "householder_product")
-        )
-
-    if not any(map(takes_it, calls)):
-        raise ValueError(f"{' and '.join(calls)} cannot take matrices of {m}x{n}")
-    return list(filter(takes_it, calls))
+def _kernels_for(
+    size: tuple[int, int] | range, calls: Sequence[str], dtype: torch.dtype, card: Card
+) -> Iterator[kernels.Kernels]:
+    if isinstance(size, range):
+        return (kernels.of_orders(call, size, dtype, card, gradients=True) for call in calls)
+    if able := [call for call in calls if CALLS[call].operation.shapes[0].admits(*size)]:
+        return (kernels.of_size(call, *size, dtype, card, gradients=True) for call in able)
+    raise ValueError(f"{' and '.join(calls)} cannot take matrices of {size[0]}x{size[1]}")
 
 
 def _wanted(options: argparse.Namespace) -> Iterator[tuple[Kernel, str]]:
     sizes = [_parse_size(text) for text in options.sizes]
-    for (m, n), card, dtype in itertools.product(sizes, _cards(options.arch), options.dtype):
-        for call in _calls_for(m, n, options.call):
-            for kernel in _inventory.kernels(call, m, n, getattr(torch, dtype), card):
-                yield kernel, card.architecture
+    for size, card, dtype in itertools.product(sizes, _cards(options.arch), options.dtype):
+        for found in _kernels_for(size, options.call, getattr(torch, dtype), card):
+            yield from ((kernel, card.architecture) for kernel in found)
 
 
 def _show_progress(done: int, total: int) -> None:

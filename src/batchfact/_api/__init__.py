@@ -1,0 +1,1 @@
+"""The public calls, with the signatures of torch.linalg."""

@@ -1,0 +1,55 @@
+"""The named tuples that calls return. Saved results name this module, so they stay in it."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class EighExResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+    info: Tensor
+
+
+class JitteredCholesky(NamedTuple):
+    L: Tensor
+    info: Tensor
+    jitter: Tensor
+
+
+# The others are torch's own, which it builds at run time and mostly leaves out of its type stubs.
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    class CholeskyExResult(tuple[Tensor, Tensor]):
+        L: Tensor
+        info: Tensor
+
+        def __new__(cls, results: Sequence[Tensor]) -> "CholeskyExResult": ...
+
+    class GeqrfResult(tuple[Tensor, Tensor]):
+        a: Tensor
+        tau: Tensor
+
+        def __new__(cls, results: Sequence[Tensor]) -> "GeqrfResult": ...
+
+    class QrResult(tuple[Tensor, Tensor]):
+        Q: Tensor
+        R: Tensor
+
+        def __new__(cls, results: Sequence[Tensor]) -> "QrResult": ...
+
+    class EighResult(tuple[Tensor, Tensor]):
+        eigenvalues: Tensor
+        eigenvectors: Tensor
+
+        def __new__(cls, results: Sequence[Tensor]) -> "EighResult": ...
+
+    CholeskyExOut, GeqrfOut, QrOut, EighOut = CholeskyExResult, GeqrfResult, QrResult, EighResult
+else:
+    _types = torch.return_types
+    CholeskyExResult, CholeskyExOut = _types.linalg_cholesky_ex, _types.linalg_cholesky_ex_out
+    GeqrfResult, GeqrfOut = _types.geqrf, _types.geqrf_out
+    QrResult, QrOut = _types.linalg_qr, _types.linalg_qr_out
+    EighResult, EighOut = _types.linalg_eigh, _types.linalg_eigh_out

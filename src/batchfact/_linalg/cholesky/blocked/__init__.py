@@ -1,0 +1,1 @@
+"""Matrices that no one block can hold, by tiles."""

@@ -1,0 +1,100 @@
+// The work on 16 columns that no product can do. Each lane holds one row of them. The solve is a
+// true substitution: an inverse, even one this small, would cost kernel matrices their accuracy.
+#pragma once
+
+#include "_blas/operand.cuh"
+
+// A factored diagonal block, by columns, with the inverses of its diagonal entries.
+template <typename T>
+struct alignas(16) Triangle {
+  T columns[kFragment][kFragment];
+};
+
+// Where a warp turns its two blocks into a row for each lane, and back.
+template <typename T>
+struct alignas(16) RowExchange {
+  T rows[kWarpSize][kFragment + 16 / sizeof(T)];  // the padding spreads rows over the banks
+
+  DEVICE T& entry(const Lane& lane, int block, int e) {
+    return rows[kFragment * block + Fragment<T>::row(lane, e)][Fragment<T>::col(lane, e)];
+  }
+
+  DEVICE void take_fragments(const Lane& lane, const Fragment<T> (&blocks)[2]) {
+#pragma unroll
+    for (int i = 0; i < 16; ++i) entry(lane, i / 8, i % 8) = blocks[i / 8].entry(i % 8);
+    __syncwarp();
+  }
+
+  DEVICE void negated_row(const Lane& lane, T (&row)[kFragment], bool wanted = true) const {
+#pragma unroll
+    for (int k = 0; k < kFragment; ++k) row[k] = wanted ? -rows[lane.index][k] : T(0);
+  }
+
+  DEVICE void to_fragments(const Lane& lane, const T (&row)[kFragment], Fragment<T> (&blocks)[2]) {
+#pragma unroll
+    for (int k = 0; k < kFragment; ++k) rows[lane.index][k] = row[k];
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 16; ++i) blocks[i / 8].entry(i % 8) = entry(lane, i / 8, i % 8);
+  }
+};
+
+// Entries below the diagonal block are rounded to what an Operand holds before anything uses them.
+// So the products that follow are those of the factor that is returned.
+template <class Operand>
+struct CholeskyPanel {
+  using T = typename Operand::Scalar;
+
+  // Takes `weight` times column k from the later columns.
+  DEVICE static void eliminate(T (&row)[kFragment], int k, T weight, const Triangle<T>& triangle) {
+#pragma unroll
+    for (int j = 0; j < kFragment; ++j) {
+      if (j > k) row[j] = fma(-weight, triangle.columns[k][j], row[j]);
+    }
+  }
+
+  // Eliminates with no roots, and returns the pivot of row `own` of the block. A column travels
+  // with the next diagonal entry, from which every lane works out the next pivot. That pivot's
+  // reciprocal is then found while the next column travels.
+  DEVICE static T eliminate_all(T (&row)[kFragment], int top, int own, Triangle<T>& scratch) {
+    T pivot = __shfl_sync(kAllLanes, row[0], top), own_pivot = pivot;
+#pragma unroll
+    for (int k = 0; k + 1 < kFragment; ++k) {
+      T(&column)[kFragment] = scratch.columns[k];
+      if (own > k) column[own] = row[k];
+      if (own == k + 1) column[k] = row[k + 1];
+      const T inverse = reciprocal(pivot);
+      __syncwarp();
+      pivot = fma(-column[k + 1] * inverse, column[k + 1], column[k]);
+      eliminate(row, k, row[k] * inverse, scratch);
+      if (own == k + 1) own_pivot = pivot;
+    }
+    __syncwarp();
+    return own_pivot;
+  }
+
+  // Factors the diagonal block, which is in the lanes from `top` on. The rows above it become zero,
+  // and those below are spoiled. Tells each lane of the block if its pivot is not positive and
+  // finite.
+  DEVICE static bool factor(const Lane& lane, T (&row)[kFragment], int top, Triangle<T>& triangle) {
+    const int down = lane.index - top, own = down < kFragment ? down : -1;
+    const T pivot = eliminate_all(row, top, own, triangle);
+    const T inverse = inverse_root(pivot), diagonal = root(pivot, inverse);
+#pragma unroll
+    for (int k = 0; k < kFragment; ++k) {
+      const T entry = row[k] * __shfl_sync(kAllLanes, inverse, top + k);
+      if (own >= 0) triangle.columns[k][own] = own == k ? inverse : entry;
+      row[k] = down > k ? entry : down == k ? diagonal : T(0);
+    }
+    return own >= 0 && !(inverse > 0);
+  }
+
+  // row <- row inverse(triangle)'
+  DEVICE static void solve(T (&row)[kFragment], const Triangle<T>& triangle) {
+#pragma unroll
+    for (int k = 0; k < kFragment; ++k) {
+      row[k] = Operand::rounded(row[k] * triangle.columns[k][k]);
+      eliminate(row, k, row[k], triangle);
+    }
+  }
+};

@@ -1,0 +1,55 @@
+// What finished tiles leave in the workspace for later ones.
+#pragma once
+
+#include "_linalg/cholesky/blocked/panel.cuh"
+#include "_linalg/cholesky/blocked/problem.cuh"
+
+// A factored diagonal tile, in the order in which it is made: for each step of 16 columns, a
+// triangle and the blocks below it.
+template <class Operand, int TILE>
+struct Leaf {
+  using Top = Triangle<typename Operand::Scalar>;
+  static constexpr int kFragments = TILE / kFragment;
+
+  __host__ __device__ static constexpr int bytes_before(int step) {
+    return step * sizeof(Top) + step * (2 * kFragments - 1 - step) / 2 * sizeof(Stored<Operand>);
+  }
+
+  alignas(16) char bytes[kFragments * sizeof(Top) +
+                         kFragments * (kFragments - 1) / 2 * sizeof(Stored<Operand>)];
+
+  DEVICE Top& triangle(int step) { return reinterpret_cast<Top&>(bytes[bytes_before(step)]); }
+  DEVICE Stored<Operand>* below(int step) {
+    return reinterpret_cast<Stored<Operand>*>(&triangle(step) + 1);
+  }
+};
+
+template <class Operand, int TILE>
+struct CholeskyStorage {
+  static constexpr int kFragments = TILE / kFragment;
+
+  const CholeskyProblem<typename Operand::Scalar>& problem;
+  const int64 matrix;
+
+  // Along a side. The last tile may be smaller.
+  DEVICE int fragments_in(int tile) const {
+    return smaller(kFragments, ceil_div(problem.n, kFragment) - tile * kFragments);
+  }
+
+  // The last one is not kept.
+  DEVICE Leaf<Operand, TILE>& leaf(int col) const {
+    return reinterpret_cast<Leaf<Operand, TILE>*>(
+        address_in(problem.table->leaves))[matrix * (problem.tiles - 1) + col];
+  }
+
+  // A row of tiles from tile `col` up to its diagonal, by columns of blocks.
+  DEVICE Stored<Operand>* operands(int row, int col) const {
+    const auto before = [](int64 tiles) {
+      return tiles * (tiles - 1) / 2 * kFragments * kFragments;
+    };
+    const int64 last = problem.tiles - 1;
+    const int64 of_matrix = before(last) + last * kFragments * fragments_in(last);
+    return reinterpret_cast<Stored<Operand>*>(address_in(problem.table->operands)) +
+           matrix * of_matrix + before(row) + col * kFragments * fragments_in(row);
+  }
+};

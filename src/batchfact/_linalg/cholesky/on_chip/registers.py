@@ -1,0 +1,52 @@
+"""Launches `registers.cuh`."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from batchfact._runtime import call
+from batchfact._runtime.kernel import Kernel, Team
+from batchfact._runtime.layout import Layout, PackedLayout
+from batchfact._runtime.packing import Address, Struct
+from batchfact._runtime.route import Route
+from batchfact._runtime.scalar import SCALARS
+
+Factorizer = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
+
+
+class Arguments(Struct):
+    matrices: Address = 0
+    factors: Address = 0
+    info: Address = 0
+    layout: PackedLayout
+    upper: bool
+
+
+def route(bucket: int, dtype: torch.dtype, team: Team) -> Route:
+    c_type = f"CholeskyInRegisters<{SCALARS[dtype].c_type}, {bucket}, {team.c_type}>"
+    header = "_linalg/cholesky/on_chip/registers.cuh"
+    kernel = Kernel("batchfact_cholesky", header, c_type, Arguments, team.block)
+    reason = f"a matrix of order up to {bucket} fits in the registers of {team}"
+    return Route(team.name, reason, kernel, team.per_block)
+
+
+def prepare(
+    route: Route,
+    layout: Layout,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    device: torch.device,
+    upper: bool,
+) -> Factorizer:
+    arguments, names = Arguments(layout=layout.packed, upper=upper), ("matrices", "factors", "info")
+    launch = call.bind(*route.launch(layout.count), device, arguments, *names)
+    new_factors = call.matrices(shape, dtype, device)
+    new_info = call.array(shape[:-2], torch.int32, device)
+
+    def factor(A: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        A = A.contiguous() if layout.of_copy else A
+        L, info = new_factors(), new_info()
+        launch(A.data_ptr(), L.data_ptr(), info.data_ptr())
+        return L, info
+
+    return factor

@@ -1,0 +1,70 @@
+"""The records of Cholesky, plain and with jitter."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from batchfact._linalg import padding
+from batchfact._linalg.cholesky import driver, fallback, plan
+from batchfact._linalg.operation import Call, Operation, Shape, Use, info_like, matrices_like
+
+
+def _cause(order: int, end: str = "leading") -> str:
+    return (
+        "The factorization could not be completed because the input is not positive-definite "
+        f"(the {end} minor of order {order} is not positive-definite, or holds NaN or Inf)."
+    )
+
+
+def _pad(A: Tensor, shape: torch.Size) -> padding.Padded:
+    padded = padding.with_zeros(A, shape)
+    padded.diagonal()[len(A) :] = 1
+    return padded, lambda result: padding.cropped(result, A.shape)
+
+
+def _arguments(A: Tensor, *, precision: str, **_: Any) -> tuple[Any, ...]:
+    return A, False, precision == "fast"
+
+
+def _at_both_precisions(A: Tensor) -> Iterable[Use]:
+    return [Use((A,), {"precision": precision}) for precision in ("full", "fast")]
+
+
+CHOLESKY = Operation(
+    "cholesky(Tensor A, bool upper, bool fast) -> (Tensor L, Tensor info)",
+    shapes=(Shape.SQUARE,),
+    results=lambda A, *_: (matrices_like(A), info_like(A)),
+    route=lambda A, *_: plan.route(*A),
+    compute=driver.factor,
+    fallback=lambda A, upper, fast: fallback.factor(A, upper),
+    cause=_cause,
+    calls=(
+        Call("cholesky", _arguments, _at_both_precisions, padder=lambda _: _pad),
+        Call("cholesky_ex", _arguments, _at_both_precisions, padder=lambda _: _pad),
+        Call(
+            "inverse_cholesky",
+            _arguments,
+            _at_both_precisions,
+            cause=functools.partial(_cause, end="trailing"),
+        ),
+        Call("leaderboard.cholesky", _arguments),
+    ),
+)
+
+JITTERED_CHOLESKY = Operation(
+    "cholesky_jittered(Tensor A, bool upper, bool fast, float first, int retries)"
+    " -> (Tensor L, Tensor info, Tensor jitter)",
+    shapes=(Shape.SQUARE,),
+    results=lambda A, *_: (matrices_like(A), info_like(A), A.new_empty(A.shape[:-2])),
+    route=lambda A, *_: plan.route(A.shape, A.dtype, A.device, retries=True),
+    compute=driver.factor_jittered,
+    fallback=lambda A, upper, fast, first, retries: fallback.with_retries(
+        functools.partial(fallback.factor, upper=upper), A, first, retries
+    ),
+    cause=_cause,
+    calls=(Call("cholesky_jittered", _arguments, _at_both_precisions),),
+    lacks={"override": "torch has no such call"},
+)

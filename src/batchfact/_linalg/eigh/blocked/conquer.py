@@ -1,0 +1,79 @@
+"""Launches divide and conquer: `leaves.cuh`, and for each level `merge.cuh` and `product.cuh`."""
+
+from collections.abc import Iterator
+
+from batchfact._blas import operand
+from batchfact._linalg.eigh.blocked.problem import PackedProblem, Problem, kernel
+from batchfact._linalg.eigh.on_chip import tridiagonal
+from batchfact._runtime.layout import ceil_div
+from batchfact._runtime.packing import Struct
+from batchfact._runtime.program import Step
+
+LEAF_ORDER = 64
+_MERGE_THREADS = 128
+
+
+class _Level(Struct):
+    problem: PackedProblem
+    half: int
+    vectors: bool
+    basis_in_output: bool
+
+
+def _halves(n: int) -> list[int]:
+    return [LEAF_ORDER << level for level in range((ceil_div(n, LEAF_ORDER) - 1).bit_length())]
+
+
+def basis_bytes(problem: Problem) -> int:
+    """Of the last level's basis. The one before is half of that, and fits in the output."""
+    entries = problem.fragments * operand.FRAGMENT * _halves(problem.n)[-1]
+    return problem.vectors * problem.batch * entries * problem.dtype.itemsize
+
+
+def _level(problem: Problem, half: int) -> _Level:
+    levels_above = sum(other > half for other in _halves(problem.n))
+    return _Level(
+        problem=problem.packed,
+        half=half,
+        vectors=problem.vectors,
+        basis_in_output=levels_above % 2 == 1,
+    )
+
+
+def _leaves(problem: Problem) -> Step:
+    c_type = f"Leaves<{problem.form.c_type}, {str(problem.vectors).lower()}>"
+    shared = problem.vectors * tridiagonal.eigenvector_bytes(LEAF_ORDER, problem.dtype)
+    blocks = problem.batch * ceil_div(problem.n, LEAF_ORDER)
+    leaves = kernel("leaves", c_type, _Level, LEAF_ORDER, shared)
+    return Step(leaves, blocks, LEAF_ORDER, _level(problem, LEAF_ORDER), shared_bytes=shared)
+
+
+def _merge(problem: Problem, half: int) -> Iterator[Step]:
+    def step(c_type: str, rows_a_block: int) -> Step:
+        blocks = problem.batch * ceil_div(problem.n, rows_a_block)
+        merge = kernel("merge", c_type, _Level, _MERGE_THREADS)
+        return Step(merge, blocks, _MERGE_THREADS, _level(problem, half))
+
+    yield step(f"SortPoles<{problem.c_type}>", _MERGE_THREADS)
+    yield step(f"FindRoots<{problem.c_type}>", _MERGE_THREADS // 4)
+    if problem.vectors or 2 * half < problem.n:
+        yield step(f"MatchWeights<{problem.c_type}>", _MERGE_THREADS // 4)
+        yield step(f"FormCoefficients<{problem.form.c_type}>", _MERGE_THREADS // 2)
+
+
+def _multiply(problem: Problem, half: int) -> Step:
+    tile = min(half, operand.LARGEST_TILE[problem.dtype])
+    shared = operand.product_shared_bytes(tile)
+    product = kernel(
+        "product", f"MergeVectors<{problem.form.c_type}, {tile}>", _Level, tile, shared
+    )
+    blocks = problem.batch * ceil_div(problem.n, tile) * ceil_div(min(2 * half, problem.n), tile)
+    return Step(product, blocks, tile, _level(problem, half), shared_bytes=shared)
+
+
+def steps(problem: Problem) -> Iterator[Step]:
+    yield _leaves(problem)
+    for half in _halves(problem.n):
+        yield from _merge(problem, half)
+        if problem.vectors:
+            yield _multiply(problem, half)

@@ -1,0 +1,176 @@
+// One level of divide and conquer, as four launches; `secular.cuh` has the method. Four lanes share
+// each sum over a group. A group whose halves are not coupled is only sorted, and stays exact.
+#pragma once
+
+#include "_linalg/eigh/blocked/merges.cuh"
+
+constexpr int kMergeThreads = 128;
+using Quad = Team<4, 1, kMergeThreads>;
+
+template <typename T>
+struct SortPoles {
+  using Arguments = Level<T>;
+  using Eigenpair = typename Merges<T>::Eigenpair;
+
+  DEVICE static int count_before(const Eigenpair* pairs, int count, double value, bool with_ties) {
+    int low = 0;
+    for (int high = count; low < high;) {
+      const int probe = (low + high) / 2;
+      if (pairs[probe].value < value || (with_ties && pairs[probe].value == value)) {
+        low = probe + 1;
+      } else {
+        high = probe;
+      }
+    }
+    return low;
+  }
+
+  DEVICE static void run(const Arguments& level) {
+    wait_for_previous_kernel();
+    const Group<T> group(level, kMergeThreads);
+    const Merges<T> merges(level.problem, group.matrix);
+    const int own = group.first + threadIdx.x;
+    if (own >= group.end) return;
+
+    const Eigenpair pair = merges.pairs[own];
+    const bool in_first_half = own < group.middle;
+    const int other = in_first_half ? group.middle : group.begin;
+    const int others = (in_first_half ? group.end : group.middle) - other;
+    const int rank = own - (in_first_half ? group.begin : group.middle) +
+                     count_before(merges.pairs + other, others, pair.value, !in_first_half);
+    const double inner = in_first_half ? pair.last : group.coupling < 0 ? -pair.first : pair.first;
+    const double weight = fabs(group.coupling) * inner * inner;
+    merges.poles[group.begin + rank] = {pair.value, fmax(weight, Merges<T>::Solver::kLeastWeight)};
+    // The numerator has only its sign yet.
+    merges.sources[own] = {pair.value, double(rank), inner, in_first_half ? pair.first : pair.last};
+  }
+};
+
+template <typename T>
+struct FindRoots {
+  using Arguments = Level<T>;
+  using Solver = typename Merges<T>::Solver;
+
+  DEVICE static void run(const Arguments& level) {
+    wait_for_previous_kernel();
+    const Quad quad;
+    const Group<T> group(level, Quad::kPerBlock);
+    const Merges<T> merges(level.problem, group.matrix);
+    const int own = smaller(group.first + quad.slot, group.end - 1), count = group.count();
+
+    typename Solver::Root root = {merges.poles[own].value, 0, 0};
+    bool converged = true;
+    if (group.coupling != 0) {
+      const double total_weight = count * Solver::kLeastWeight + 2 * fabs(group.coupling);
+      converged = Solver::solve(quad, merges.poles + group.begin, count, own - group.begin,
+                                total_weight, root);
+    }
+    if (quad.row > 0 || own != group.first + quad.slot) return;
+    // Held between its poles, which the perturbation lets it pass, so that the values ascend.
+    const double ceiling = own + 1 < group.end ? merges.poles[own + 1].value : infinity<double>();
+    merges.pairs[own].value =
+        fmin(fmax(root.origin + root.offset, merges.poles[own].value), ceiling);
+    merges.roots[own] = root;
+    if (!converged) level.problem.info(group.matrix) = kNotConverged;
+  }
+};
+
+template <typename T>
+struct MatchWeights {
+  using Arguments = Level<T>;
+
+  DEVICE static void run(const Arguments& level) {
+    wait_for_previous_kernel();
+    const Quad quad;
+    const Group<T> group(level, Quad::kPerBlock);
+    const Merges<T> merges(level.problem, group.matrix);
+    if (group.coupling == 0) return;
+    const int own = group.first + quad.slot;
+    auto& source = merges.sources[smaller(own, group.end - 1)];
+    const double weight = Merges<T>::Solver::exact_weight(
+        quad, merges.poles + group.begin, merges.roots + group.begin, group.count(), source.rank);
+    if (quad.row == 0 && own < group.end) {
+      source.numerator = copysign(weight * inverse_root(weight), source.numerator);
+    }
+  }
+};
+
+// Each warp takes 16 new eigenvectors: it finds their norms and ends, and then, for `product.cuh`,
+// stores their coefficients.
+template <class Operand>
+struct FormCoefficients {
+  using T = typename Operand::Scalar;
+  using Arguments = Level<T>;
+  using Solver = typename Merges<T>::Solver;
+
+  const Lane lane;
+  const Group<T> group;
+  const Merges<T> merges;
+  const int top = group.first + lane.warp * kFragment;
+  const typename Solver::Root roots[2] = {merges.roots[own(0)], merges.roots[own(1)]};
+
+  // The lane's two eigenvectors. Those past the group repeat its last one.
+  DEVICE int own(int r) const { return smaller(top + lane.g + 8 * r, group.end - 1); }
+
+  // Calls visit(entry of the block, which of the lane's eigenvectors, coefficient, source).
+  template <class Visit>
+  DEVICE void for_each(int left, Visit visit) const {
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const int i = left + Fragment<T>::col(lane, e), r = e / 2 % 2;
+      const auto source = merges.sources[smaller(i, group.end - 1)];
+      const double coefficient = group.coupling != 0 ? source.coefficient(roots[r])
+                                                     : double(source.rank == own(r) - group.begin);
+      visit(e, r, i < group.end ? coefficient : 0.0, source);
+    }
+  }
+
+  DEVICE void normalize(double (&scales)[2]) const {
+    double squares[2] = {}, ends[2][2] = {};
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      const int end = side ? group.end : group.middle;
+#pragma unroll 1
+      for (int left = side ? group.middle : group.begin; left < end; left += kFragment) {
+        for_each(left, [&](int, int r, double x, const auto& source) {
+          squares[r] = fma(x, x, squares[r]);
+          ends[side][r] = fma(x, source.outer, ends[side][r]);
+        });
+      }
+    }
+    const Quad quad;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      scales[r] = inverse_root(quad.column_sum(squares[r]));
+      const double first = quad.column_sum(ends[0][r]) * scales[r];
+      const double last = quad.column_sum(ends[1][r]) * scales[r];
+      if (lane.t > 0 || own(r) != top + lane.g + 8 * r) continue;
+      merges.pairs[own(r)].first = first;
+      // A group with no second half ends the matrix, so nothing will ask for its last entries.
+      merges.pairs[own(r)].last = last;
+    }
+  }
+
+  DEVICE void store(const Arguments& level, const double (&scales)[2]) const {
+    auto* stored = level.template coefficients<Operand>(group.matrix) + top / kFragment;
+#pragma unroll 1
+    for (int left = group.begin; left < group.end;
+         left += kFragment, stored += level.problem.fragments()) {
+      Fragment<T> block;
+      for_each(left, [&](int e, int r, double x, const auto&) {
+        block.entry(e) = x * (scales[r] * kOperandHeight);
+      });
+      stored->store(lane, Operand::of(block));
+    }
+  }
+
+  DEVICE static void run(const Arguments& level) {
+    wait_for_previous_kernel();
+    const Group<T> group(level, kMergeThreads / kWarpSize * kFragment);
+    const FormCoefficients warp{{}, group, {level.problem, group.matrix}};
+    if (warp.top >= group.end) return;
+    double scales[2];
+    warp.normalize(scales);
+    if (level.vectors) warp.store(level, scales);
+  }
+};

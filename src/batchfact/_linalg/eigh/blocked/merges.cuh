@@ -1,0 +1,87 @@
+// What divide and conquer keeps for each eigenpair of a large matrix. It is all in double, whatever
+// the matrix's type: sums over thousands of poles would be too noisy in float, and the smaller
+// perturbations that so many poles need would leave its range.
+#pragma once
+
+#include "_linalg/eigh/blocked/problem.cuh"
+#include "_linalg/eigh/secular.cuh"
+
+constexpr int kLeafOrder = 64;
+
+template <typename T>
+struct LargeTolerances {
+  static constexpr double kSpacing = Traits<double>::kEpsilon * 0x1p-22;
+  static constexpr double kLeastEntry = Traits<double>::kEpsilon * 0x1p-12;
+  static constexpr double kLastStep = Traits<T>::kIsSingle ? 0x1p-12 : 0x1p-19;
+};
+
+template <typename T>
+struct Merges {
+  using Solver = Secular<double, LargeTolerances<T>>;
+
+  struct alignas(16) Eigenpair {
+    double value, first, last;  // the ends are those of the eigenvector
+  };
+
+  // Each group of rows has its own eigenpairs, ascending.
+  Eigenpair* const pairs;
+  typename Solver::Root* const roots;
+  typename Solver::Source* const sources;
+  typename Solver::Pole* const poles;
+
+  static constexpr int kRowBytes =
+      sizeof(*pairs) + sizeof(*roots) + sizeof(*sources) + sizeof(*poles);
+  static_assert(kRowBytes == 112, "as in problem.py");
+
+  DEVICE Merges(const LargeProblem<T>& problem, int64 matrix)
+      : pairs(reinterpret_cast<Eigenpair*>(address_in(problem.table->merges) +
+                                           matrix * problem.n * kRowBytes)),
+        roots(reinterpret_cast<typename Solver::Root*>(pairs + problem.n)),
+        sources(reinterpret_cast<typename Solver::Source*>(roots + problem.n)),
+        poles(reinterpret_cast<typename Solver::Pole*>(sources + problem.n)) {}
+};
+
+// One level joins the groups of `half` rows in twos.
+template <typename T>
+struct Level {
+  LargeProblem<T> problem;
+  int64 half;
+  int64 vectors;
+  int64 basis_in_output;  // the levels take turns between the output and the workspace
+
+  // The eigenvectors of groups of `size` rows, as left operands: the blocks of all the rows, for
+  // each column of blocks within a group.
+  template <class Operand>
+  DEVICE Stored<Operand>* basis(int64 matrix, int size, bool in_output) const {
+    const auto& table = *problem.table;
+    void* const memory = in_output ? (void*)address_in(table.qr.q) : address_in(table.bases);
+    return static_cast<Stored<Operand>*>(memory) +
+           matrix * problem.fragments() * (size / kFragment);
+  }
+
+  // As right operands: the blocks of all the new eigenpairs, for each block of a group's old ones.
+  template <class Operand>
+  DEVICE Stored<Operand>* coefficients(int64 matrix) const {
+    return reinterpret_cast<Stored<Operand>*>(problem.square(matrix));
+  }
+};
+
+// The group that a block's rows belong to, when each block takes `per_block` rows.
+template <typename T>
+struct Group {
+  int64 matrix;
+  int first, begin, middle, end;
+  double coupling;  // zero for a last group with no second half
+
+  DEVICE Group(const Level<T>& level, int per_block) {
+    const int n = level.problem.n, half = level.half, blocks = ceil_div(n, per_block);
+    matrix = blockIdx.x / blocks;
+    first = blockIdx.x % blocks * per_block;
+    begin = first & -(2 * half);
+    middle = smaller(begin + half, n);
+    end = smaller(begin + 2 * half, n);
+    coupling = middle < n ? level.problem.coupling(matrix)[middle - 1] : 0;
+  }
+
+  DEVICE int count() const { return end - begin; }
+};

@@ -1,0 +1,68 @@
+"""The whole of blocked eigh, and its workspace."""
+
+from collections.abc import Sequence
+
+import torch
+
+from batchfact._linalg.eigh.blocked import back_transform, band, chase, conquer, scale
+from batchfact._linalg.eigh.blocked.problem import MERGE_BYTES_A_ROW, Problem, Table
+from batchfact._linalg.eigh.solution import Solution, Solver, result_allocator
+from batchfact._linalg.qr.blocked.pipeline import apply_q
+from batchfact._runtime import workspace
+from batchfact._runtime.program import Step
+from batchfact._runtime.workspace import Workspace
+
+WORKSPACE_OVER_INPUT = 4
+
+
+def reduction(problem: Problem) -> list[Step]:
+    scaling = scale.scale(problem, chase.mail_bytes(problem))
+    return [*scaling, *band.steps(problem), chase.chase(problem)]
+
+
+def steps(problem: Problem) -> list[Step]:
+    launches = [*reduction(problem), *conquer.steps(problem), scale.unscale(problem)]
+    if problem.vectors:
+        launches.append(back_transform.of_chase(problem))
+        launches += apply_q(problem.qr, problem.layout, range(1, problem.panels), problem.n)
+    return launches
+
+
+def workspace_of(problem: Problem, launches: Sequence[Step]) -> Workspace:
+    n, qr, of_each = problem.n, problem.qr, problem.batch * problem.dtype.itemsize
+    throughout = Workspace().then(
+        factors=of_each * n * qr.n,
+        taus=of_each * n,
+        triangles=of_each * qr.panels * qr.triangle_entries,
+        tridiagonals=of_each * 2 * (n + 1),
+        scratch=max((step.scratch_bytes for step in launches), default=0),
+        squares=problem.batch * (2 * problem.panels) ** 2 * problem.form.fragment_bytes,
+    )
+    reducing = throughout.then(**band.workspace_bytes(problem), mail=chase.mail_bytes(problem))
+    merges = problem.batch * n * MERGE_BYTES_A_ROW
+    return reducing | throughout.then(merges=merges, bases=conquer.basis_bytes(problem))
+
+
+def excess_bytes(problem: Problem) -> int:
+    """Of a matrix's workspace. Padding and the panels make it positive for the smallest ones."""
+    allowed = WORKSPACE_OVER_INPUT * problem.n**2 * problem.dtype.itemsize
+    return workspace_of(problem, ()).size // problem.batch - allowed
+
+
+def addresses(A: torch.Tensor, solution: Solution) -> dict[str, int]:
+    w, V, info = solution
+    q = 0 if V is None else V.data_ptr()
+    return {"input": A.data_ptr(), "q": q, "eigenvalues": w.data_ptr(), "info": info.data_ptr()}
+
+
+def prepare(problem: Problem, shape: Sequence[int], device: torch.device) -> Solver:
+    launches = steps(problem)
+    run = workspace.bind(launches, Table, workspace_of(problem, launches), device)
+    new_solution = result_allocator(shape, problem.dtype, device, problem.vectors)
+
+    def solve(A: torch.Tensor) -> Solution:
+        A = A.contiguous() if problem.layout.of_copy else A
+        run(**addresses(A, solution := new_solution()))
+        return solution
+
+    return solve

@@ -1,0 +1,83 @@
+// What every kernel of large eigh is given first. `problem.py` packs it.
+#pragma once
+
+#include "_blas/operand.cuh"
+#include "_linalg/eigh/on_chip/problem.cuh"
+#include "_linalg/qr/blocked/problem.cuh"
+
+// A block in global memory, as the lanes hold it.
+template <typename T>
+struct StoredFragment {
+  Run<T> halves[2][kWarpSize];
+
+  DEVICE Fragment<T> load(const Lane& lane) const {
+    const Run<T> first = halves[0][lane.index], second = halves[1][lane.index];
+    Fragment<T> block;
+#pragma unroll
+    for (int e = 0; e < 8; ++e) block.entry(e) = (e < 4 ? first : second).at[e % 4];
+    return block;
+  }
+
+  DEVICE void store(const Lane& lane, const Fragment<T>& block) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const T(&x)[4] = block.at[half];
+      halves[half][lane.index] = {{x[0], x[1], x[2], x[3]}};
+    }
+  }
+
+  DEVICE T entry(int i, int j) const {
+    return halves[j / 8][i % 8 * 4 + j % 8 / 2].at[i / 8 * 2 + j % 2];
+  }
+};
+
+template <typename T>
+struct LargeProblem {
+  // `pipeline.py` says which of these share their memory.
+  struct Table {
+    // QR's kernels factor the panels, and apply them to the eigenvectors, which are their `q`.
+    typename QrProblem<T>::Table qr;
+    T* eigenvalues;
+    int* info;
+    T* tridiagonals;
+    char* squares;  // the matrix, and then the coefficients of each merge
+    char* panel_rows;
+    char* partials;
+    char* mail;
+    char* merges;
+    char* bases;
+  };
+
+  const Table* table;
+  int64 count, n;
+
+  DEVICE int fragments() const { return ceil_div(n, kFragment); }
+  DEVICE int panels() const { return ceil_div(n, kPanel); }
+
+  // Both triangles, row of blocks by row of blocks, padded with zeros to whole panels.
+  DEVICE StoredFragment<T>* square(int64 matrix, int row = 0) const {
+    const int side = 2 * panels();
+    return reinterpret_cast<StoredFragment<T>*>(address_in(table->squares)) +
+           (matrix * side + row) * side;
+  }
+
+  // Column-major, with n rows. Panel p, from the second on, has its corner on the diagonal, so
+  // that the panels are those of a QR factorization. The chase's reflectors go above the diagonal.
+  DEVICE T* reflectors(int64 matrix, int column) const {
+    return address_in(table->qr.factors) + (matrix * panels() * kPanel + column) * n;
+  }
+
+  DEVICE T* diagonal(int64 matrix) const {
+    return address_in(table->tridiagonals) + matrix * 2 * (n + 1);
+  }
+  // Entry k joins rows k and k + 1.
+  DEVICE T* coupling(int64 matrix) const { return diagonal(matrix) + n; }
+  // What the matrix was divided by; NaN if it is not finite.
+  DEVICE T& unit(int64 matrix) const { return diagonal(matrix)[2 * n]; }
+  // What it was then multiplied by, for as long as it is in the square.
+  DEVICE T& height(int64 matrix) const { return diagonal(matrix)[2 * n + 1]; }
+
+  DEVICE T* eigenvalues(int64 matrix) const { return address_in(table->eigenvalues) + matrix * n; }
+  DEVICE T* eigenvectors(int64 matrix) const { return address_in(table->qr.q) + matrix * n * n; }
+  DEVICE int& info(int64 matrix) const { return address_in(table->info)[matrix]; }
+};

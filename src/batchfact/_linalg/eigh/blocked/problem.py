@@ -1,0 +1,98 @@
+"""One large eigh: its sizes, and how its work is cut up. `problem.cuh` is the kernels' side."""
+
+import functools
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+
+from batchfact._blas import operand
+from batchfact._blas.operand import FRAGMENT, Operand
+from batchfact._linalg.qr.blocked.problem import PANEL
+from batchfact._linalg.qr.blocked.problem import Problem as QrProblem
+from batchfact._linalg.qr.blocked.problem import Table as QrTable
+from batchfact._runtime.card import Card
+from batchfact._runtime.kernel import Kernel
+from batchfact._runtime.layout import Layout, ceil_div
+from batchfact._runtime.packing import Address, Struct
+from batchfact._runtime.scalar import SCALARS
+
+MERGE_BYTES_A_ROW = 112
+# Of a block that holds two rows of 32 entries in each thread's registers.
+MOST_WARPS = {torch.float32: 16, torch.float64: 8}
+
+
+class Table(Struct):
+    qr: QrTable
+    eigenvalues: Address
+    info: Address
+    tridiagonals: Address
+    squares: Address
+    panel_rows: Address
+    partials: Address
+    mail: Address
+    merges: Address
+    bases: Address
+
+
+class PackedProblem(Struct):
+    table: Annotated[int, Table] = 0
+    count: int
+    n: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    chase_warps: int  # of a block
+    window_columns: int  # of a lane
+    window_warps: int
+
+
+@dataclass(frozen=True)
+class Problem:
+    layout: Layout
+    dtype: torch.dtype
+    vectors: bool
+    card: Card
+    schedule: Schedule
+    qr: QrProblem  # of the panels
+
+    @property
+    def batch(self) -> int:
+        return self.layout.count
+
+    @property
+    def n(self) -> int:
+        return self.layout.rows
+
+    @property
+    def fragments(self) -> int:
+        return ceil_div(self.n, FRAGMENT)
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.n, PANEL)
+
+    @property
+    def c_type(self) -> str:
+        return SCALARS[self.dtype].c_type
+
+    @property
+    def form(self) -> Operand:
+        return operand.AT_FULL_PRECISION[self.dtype]
+
+    @functools.cached_property
+    def packed(self) -> PackedProblem:
+        return PackedProblem(count=self.batch, n=self.n)
+
+
+def kernel(
+    header: str,
+    c_type: str,
+    arguments: type[Struct],
+    threads: int,
+    shared_bytes: int = 0,
+    resident_blocks: int = 1,
+) -> Kernel:
+    name, path = "batchfact_eigh_" + c_type.partition("<")[0], f"_linalg/eigh/blocked/{header}.cuh"
+    return Kernel(name, path, c_type, arguments, threads, shared_bytes, resident_blocks)

@@ -1,0 +1,42 @@
+// What every eigh kernel is given, and how it begins.
+#pragma once
+
+#include "_device/tile.cuh"
+
+template <typename T>
+struct EighArguments {
+  const T* matrices;
+  T* eigenvalues;
+  T* eigenvectors;  // null for eigvalsh
+  int* info;
+  Layout layout;  // of the transpose, when the upper triangle is the named one
+};
+
+// The values of `info`. _eigh/status.py has the same.
+enum EighStatus { kSolved = 0, kNotFinite = 1, kNotConverged = 2 };
+
+// Divides the matrix by a power of two that brings its largest entry near 1, and returns that
+// unit. A matrix with NaN or Inf becomes zero, which any solver finishes at once, and its unit NaN.
+template <typename T, class Team, int R, int C>
+DEVICE T normalize(const Team& team, T (&a)[R][C]) {
+  T largest = 0;
+#pragma unroll
+  for (int r = 0; r < R; ++r) {
+#pragma unroll
+    for (int c = 0; c < C; ++c) largest = fmax(largest, magnitude(a[r][c]));
+  }
+  largest = team.max(largest);
+  const bool finite = largest <= Traits<T>::kLargest;
+  const T unit = binade(largest), scale = inverse_binade(unit);
+#pragma unroll
+  for (int r = 0; r < R; ++r) {
+#pragma unroll
+    for (int c = 0; c < C; ++c) a[r][c] = finite ? a[r][c] * scale : T(0);
+  }
+  return finite ? unit : not_a_number<T>();
+}
+
+template <typename T>
+DEVICE EighStatus eigh_status(T unit, bool converged) {
+  return unit != unit ? kNotFinite : converged ? kSolved : kNotConverged;
+}

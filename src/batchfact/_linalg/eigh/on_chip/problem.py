@@ -1,0 +1,40 @@
+"""Launches either kernel that takes the `EighArguments` of `problem.cuh`."""
+
+from collections.abc import Sequence
+
+import torch
+
+from batchfact._linalg.eigh.solution import Solution, Solver, result_allocator
+from batchfact._runtime import call
+from batchfact._runtime.layout import Layout, PackedLayout
+from batchfact._runtime.packing import Address, Struct
+from batchfact._runtime.route import Route
+
+
+class Arguments(Struct):
+    matrices: Address = 0
+    eigenvalues: Address = 0
+    eigenvectors: Address = 0
+    info: Address = 0
+    layout: PackedLayout
+
+
+def prepare(
+    route: Route,
+    layout: Layout,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    device: torch.device,
+    vectors: bool,
+) -> Solver:
+    names = ("matrices", "eigenvalues", "eigenvectors", "info")
+    launch = call.bind(*route.launch(layout.count), device, Arguments(layout=layout.packed), *names)
+    new_solution = result_allocator(shape, dtype, device, vectors)
+
+    def solve(A: torch.Tensor) -> Solution:
+        A = A.contiguous() if layout.of_copy else A
+        w, V, info = solution = new_solution()
+        launch(A.data_ptr(), w.data_ptr(), 0 if V is None else V.data_ptr(), info.data_ptr())
+        return solution
+
+    return solve

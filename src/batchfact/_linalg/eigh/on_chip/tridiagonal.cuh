@@ -1,0 +1,73 @@
+// eigh of a matrix of order up to N by one team, wholly on chip: reduction to tridiagonal form in
+// registers, divide and conquer in shared memory, and back-transformation in registers.
+//
+// While divide and conquer has the shared memory, the reflectors wait in the output, which their
+// team overwrites with the eigenvectors at the end.
+#pragma once
+
+#include "_linalg/eigh/on_chip/divide.cuh"
+#include "_linalg/eigh/on_chip/problem.cuh"
+
+template <typename T, int N, bool VECTORS, class Team>
+struct EighTridiagonal {
+  using Arguments = EighArguments<T>;
+  using Reducer = Reduction<T, N, Team>;
+  using Divider = DivideAndConquer<T, N, VECTORS, Team>;
+  using Vectors = typename Divider::Vectors;
+  using Tile = typename Reducer::Tile;
+  static constexpr int R = Reducer::R, C = Reducer::C;
+
+  DEVICE static void gather_in_order(const Team& team, Tile& z, const Vectors& vectors, int rank) {
+    const int* const column_of_rank = Divider::order_by_rank(team, rank);
+#pragma unroll
+    for (int c = 0; c < C; ++c) {
+      const T* const column = vectors.columns[column_of_rank[team.col_of(c)]];
+#pragma unroll
+      for (int r = 0; r < R; ++r) z[r][c] = column[team.row_of(r)];
+    }
+    team.sync();
+  }
+
+  DEVICE static void fetch_reflectors(const Team& team, Vectors& vectors, const T* waiting, int n) {
+    const int i = team.rank;
+    if (i < N) {
+#pragma unroll 16
+      for (int k = 0; k < n - 2; ++k) {
+        vectors.columns[k][i] = waiting != nullptr && k < i && i < n ? waiting[k * n + i] : T(0);
+      }
+    }
+    team.sync();
+  }
+
+  DEVICE static void run(const Arguments& args) {
+    const Team team;
+    const int n = args.layout.rows;
+    const int64 matrix = team.matrix(), count = args.layout.count;
+    const bool present = matrix < count;
+    T* const waiting = VECTORS && present ? args.eigenvectors + matrix * n * n : nullptr;
+    auto& tridiagonal = team.template shared<Tridiagonal<T, N>>();
+    Vectors& vectors = dynamic_shared<Vectors>()[VECTORS ? team.slot : 0];
+
+    Tile a;
+    load_tile<Part::kLowerMirrored, R * C>(team, a, args.matrices, args.layout, n, n);
+    const T unit = normalize(team, a);
+    Reducer::reduce(team, a, n, tridiagonal, waiting);
+
+    const auto solution = Divider::solve(team, tridiagonal, n, vectors);
+    const EighStatus status = eigh_status(unit, team.max(float(!solution.converged)) == 0);
+    const T validity = status == kSolved ? T(1) : not_a_number<T>();
+    if (present && team.rank < n) {
+      const int place = status == kSolved ? solution.rank : team.rank;
+      args.eigenvalues[matrix * n + place] = solution.pair.value * unit * validity;
+    }
+    if (present && team.rank == 0) args.info[matrix] = status;
+
+    if constexpr (VECTORS) {
+      gather_in_order(team, a, vectors, solution.rank);
+      fetch_reflectors(team, vectors, waiting, n);
+      Reducer::transform_back(team, a, n, vectors.columns[0], Divider::kPitch, tridiagonal.tau);
+      store_tile<R, C, R * C>(team, Output<T>{args.eigenvectors, count, n, n},
+                              [&](int r, int c) { return a[r][c] * validity; });
+    }
+  }
+};

@@ -1,0 +1,20 @@
+"""The results of eigh."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from batchfact._runtime import call
+
+# Eigenvalues, eigenvectors if they were asked for, and `info`.
+Solution = tuple[torch.Tensor, torch.Tensor | None, torch.Tensor]
+Solver = Callable[[torch.Tensor], Solution]
+
+
+def result_allocator(
+    shape: Sequence[int], dtype: torch.dtype, device: torch.device, vectors: bool
+) -> Callable[[], Solution]:
+    new_values = call.array(shape[:-1], dtype, device)
+    new_vectors = call.matrices(shape, dtype, device)
+    new_info = call.array(shape[:-2], torch.int32, device)
+    return lambda: (new_values(), new_vectors() if vectors else None, new_info())

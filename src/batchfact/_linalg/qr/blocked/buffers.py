@@ -1,0 +1,72 @@
+"""Gives blocked QR its results and workspace."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from batchfact._linalg.qr.blocked import pipeline
+from batchfact._linalg.qr.blocked.problem import Problem, Table
+from batchfact._linalg.qr.job import Factorizer, Job, Multiplier, inner_size, result_allocators
+from batchfact._runtime import call, workspace
+from batchfact._runtime.layout import Layout
+from batchfact._runtime.program import Step
+from batchfact._runtime.workspace import Workspace
+
+
+def workspace_of(problem: Problem, steps: Sequence[Step], own_factors: bool) -> Workspace:
+    of_each = problem.batch * problem.dtype.itemsize
+    return Workspace().then(
+        factors=of_each * problem.m * problem.n * own_factors,
+        taus=of_each * problem.reflectors,
+        triangles=of_each * problem.panels * problem.triangle_entries,
+        scratch=max(step.scratch_bytes for step in steps),
+    )
+
+
+def _bind(
+    job: Job, problem: Problem, layout: Layout, inner: int, device: torch.device, own_factors: bool
+) -> Callable[..., object]:
+    """Addresses that are given take the place of the workspace's."""
+    steps = pipeline.steps(job, problem, layout, inner)
+    return workspace.bind(steps, Table, workspace_of(problem, steps, own_factors), device)
+
+
+def prepare(
+    job: Job, problem: Problem, shape: Sequence[int], strides: Sequence[int], device: torch.device
+) -> Factorizer:
+    layout, inner = Layout.of(shape, strides), inner_size(job, problem.m, problem.n)
+    # The factors are worked on in R's place whenever R has their shape.
+    own_factors = job != "geqrf" and inner < problem.m
+    launch = _bind(job, problem, layout, inner, device, own_factors)
+    new_first, new_second = result_allocators(job, shape, problem.dtype, device)
+
+    def factor(A: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        A = A.contiguous() if layout.of_copy else A
+        first, second = new_first(), new_second()
+        if job == "geqrf":
+            launch(input=A.data_ptr(), factors=first.data_ptr(), taus=second.data_ptr())
+        elif own_factors:
+            launch(input=A.data_ptr(), q=first.data_ptr(), r=second.data_ptr())
+        else:
+            r = second.data_ptr()
+            launch(input=A.data_ptr(), factors=r, q=first.data_ptr(), r=r)
+        return first, second
+
+    return factor
+
+
+def prepare_product(
+    problem: Problem, shape: Sequence[int], strides: Sequence[int], device: torch.device
+) -> Multiplier:
+    layout = Layout.of(shape, strides)
+    launch = _bind("householder_product", problem, layout, problem.n, device, False)
+    new_matrices = call.matrices(shape, problem.dtype, device)
+
+    def multiply(H: torch.Tensor, tau: torch.Tensor) -> torch.Tensor:
+        if not H.mT.is_contiguous() or H.data_ptr() % 16:
+            H = new_matrices().copy_(H)
+        tau, Q = tau.contiguous(), new_matrices()
+        launch(factors=H.data_ptr(), taus=tau.data_ptr(), q=Q.data_ptr())
+        return Q
+
+    return multiply

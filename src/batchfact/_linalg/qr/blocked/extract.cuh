@@ -1,0 +1,35 @@
+// Copies R out of the factors, or clears the reflectors from under it. A warp takes a piece of a
+// column.
+#pragma once
+
+#include "_linalg/qr/blocked/problem.cuh"
+
+template <typename T, int PIECE>
+struct ExtractR {
+  struct Arguments {
+    QrProblem<T> problem;
+    int64 rows, columns;  // of one R, and of the whole batch
+  };
+
+  DEVICE static void copy_piece(const Arguments& args, int64 column, int begin) {
+    const QrProblem<T>& problem = args.problem;
+    const int j = column % problem.n, end = smaller(begin + PIECE, args.rows);
+    const T* const from = address_in(problem.table->factors) + column * problem.m;
+    T* const to = address_in(problem.table->r) + column * args.rows;
+    const bool in_place = problem.table->factors == problem.table->r;
+#pragma unroll 4
+    for (int i = begin + threadIdx.x % kWarpSize; i < end; i += kWarpSize) {
+      if (i > j || !in_place) to[i] = i > j ? T(0) : from[i];
+    }
+  }
+
+  DEVICE static void run(const Arguments& args) {
+    const int warps = blockDim.x / kWarpSize, pieces = ceil_div(args.rows, PIECE);
+    wait_for_previous_kernel();
+#pragma unroll 1
+    for (int64 piece = int64(blockIdx.x) * warps + threadIdx.x / kWarpSize;
+         piece < args.columns * pieces; piece += int64(gridDim.x) * warps) {
+      copy_piece(args, piece / pieces, piece % pieces * PIECE);
+    }
+  }
+};

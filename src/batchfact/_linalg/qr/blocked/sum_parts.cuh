@@ -1,0 +1,24 @@
+// For a strip too tall to stay on chip: adds up the W of all the parts of each item of
+// `update.cuh`, into the place of its first part.
+#pragma once
+
+#include "_linalg/qr/blocked/problem.cuh"
+
+template <typename T>
+struct SumParts {
+  struct Arguments {
+    QrProblem<T> problem;
+    int64 entries, parts;
+  };
+
+  DEVICE static void run(const Arguments& args) {
+    wait_for_previous_kernel();
+    const int64 index = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+    T* const first = reinterpret_cast<T*>(address_in(args.problem.table->scratch)) +
+                     index / args.entries * args.entries * args.parts + index % args.entries;
+    double sum = 0;
+#pragma unroll 16
+    for (int part = 0; part < args.parts; ++part) sum += first[part * args.entries];
+    *first = sum;
+  }
+};

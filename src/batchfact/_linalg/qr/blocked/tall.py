@@ -1,0 +1,75 @@
+"""Factors a panel too tall to stay on chip, by `reconstruct.cuh` and `streamed.cuh`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from batchfact._linalg.qr.blocked import gram
+from batchfact._linalg.qr.blocked.problem import (
+    PANEL,
+    PackedProblem,
+    Problem,
+    kernel,
+)
+from batchfact._runtime.layout import ceil_div
+from batchfact._runtime.packing import Struct
+from batchfact._runtime.program import Step
+from batchfact._runtime.scalar import SCALARS
+
+_WARPS = 8
+_THREADS = 32 * _WARPS
+_NO_VERDICTS = -1
+
+
+class _ReconstructArguments(Struct):
+    gram: gram.Arguments
+    verdicts: int
+    triangles: int
+
+
+class _StreamedArguments(Struct):
+    problem: PackedProblem
+    panel: int
+    parts: int
+    k: int
+    verdicts: int
+
+
+_TOP = kernel("reconstruct", "ReconstructTop", _ReconstructArguments, PANEL * PANEL)
+_REST = kernel("reconstruct", "ReconstructRest", _ReconstructArguments, _THREADS)
+
+
+def _reconstruct(problem: Problem, panel: int, verdicts: int) -> Iterator[Step]:
+    panels, triangles = range(panel, panel + 1), verdicts + problem.batch
+    scratch_bytes = 8 * (triangles + problem.batch * problem.triangle_entries)
+
+    def arguments(parts: int) -> _ReconstructArguments:
+        of_gram = replace(gram.arguments(problem, panels, False), parts=parts)
+        return _ReconstructArguments(gram=of_gram, verdicts=verdicts, triangles=triangles)
+
+    yield gram.multiply(problem, panels, False)
+    top_arguments = arguments(gram.parts(problem, panels))
+    yield Step(_TOP, problem.batch, _TOP.threads, top_arguments, scratch_bytes=scratch_bytes)
+    parts = ceil_div(problem.rows_from(panel), _THREADS)
+    yield Step(_REST, problem.batch * parts, _THREADS, arguments(parts))
+
+
+def factor(problem: Problem, panel: int) -> Iterator[Step]:
+    panels = range(panel, panel + 1)
+    parts = gram.parts(problem, panels)
+    streamed_entries = problem.batch * (2 + 3 * parts) * PANEL
+
+    verdicts = _NO_VERDICTS
+    # A Gram matrix in double is accurate enough only for float32.
+    if SCALARS[problem.dtype].is_single:
+        verdicts = max(streamed_entries, gram.scratch_entries(problem, panels))
+        yield from _reconstruct(problem, panel, verdicts)
+
+    c_type = f"StreamedPanel<{problem.c_type}, {_WARPS}>"
+    streamed = kernel("streamed", c_type, _StreamedArguments, _THREADS)
+    for k in range(-2, min(PANEL, problem.reflectors - panel * PANEL)):
+        arguments = _StreamedArguments(
+            problem=problem.packed, panel=panel, parts=parts, k=k, verdicts=verdicts
+        )
+        blocks = problem.batch * parts
+        yield Step(streamed, blocks, _THREADS, arguments, scratch_bytes=8 * streamed_entries)
+    yield from gram.triangles(problem, panels)

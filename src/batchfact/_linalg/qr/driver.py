@@ -1,0 +1,74 @@
+"""Sends a QR factorization down its route."""
+
+import functools
+
+import torch
+
+from batchfact._linalg.qr import fallback, plan
+from batchfact._linalg.qr.blocked import buffers
+from batchfact._linalg.qr.blocked.problem import Problem
+from batchfact._linalg.qr.job import Factorizer, Job, Multiplier
+from batchfact._linalg.qr.on_chip import registers
+from batchfact._runtime import backend, chunks
+from batchfact._runtime.memo import remembered
+
+
+def _problem(
+    shape: torch.Size, reflectors: int, dtype: torch.dtype, device: torch.device
+) -> Problem:
+    sizes, card = (shape[:-2].numel(), shape[-2], shape[-1]), backend.of(device).card
+    return plan.problem(*sizes, reflectors, dtype, card)
+
+
+@remembered
+def _prepare(
+    job: Job,
+    shape: torch.Size,
+    strides: tuple[int, ...],
+    dtype: torch.dtype,
+    device: torch.device,
+) -> Factorizer:
+    route = plan.route(job, shape, dtype, device)
+    if route.is_torch:
+        return functools.partial(fallback.factor, job=job)
+    if route.kernel:
+        return registers.prepare(route, job, shape, strides, dtype, device)
+    if chunked := chunks.if_needed(lambda A: factor(A, job), shape, dtype, device, 2):
+        return chunked
+    problem = _problem(shape, min(shape[-2:]), dtype, device)
+    return buffers.prepare(job, problem, shape, strides, device)
+
+
+@remembered
+def _prepare_product(
+    shape: torch.Size,
+    strides: tuple[int, ...],
+    reflectors: int,
+    tau_strides: tuple[int, ...],
+    dtype: torch.dtype,
+    device: torch.device,
+) -> Multiplier:
+    route = plan.route("householder_product", shape, dtype, device)
+    if route.is_torch:
+        return fallback.multiply
+    if route.kernel:
+        return registers.prepare_product(
+            route, shape, strides, reflectors, tau_strides, dtype, device
+        )
+    if chunked := chunks.if_needed(multiply, shape, dtype, device, 2):
+        return chunked
+    problem = _problem(shape, reflectors, dtype, device)
+    return buffers.prepare_product(problem, shape, strides, device)
+
+
+def factor(A: torch.Tensor, job: Job) -> tuple[torch.Tensor, torch.Tensor]:
+    """The reflectors and tau for "geqrf", and otherwise Q and R."""
+    return _prepare(job, A.shape, A.stride(), A.dtype, A.device)(A)
+
+
+def multiply(H: torch.Tensor, tau: torch.Tensor) -> torch.Tensor:
+    """The leading columns of the product of the reflectors."""
+    reflectors = tau.shape[-1]
+    return _prepare_product(H.shape, H.stride(), reflectors, tau.stride(), H.dtype, H.device)(
+        H, tau
+    )

@@ -1,0 +1,117 @@
+"""Chooses the route of a QR factorization."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from batchfact._linalg.qr.blocked import update
+from batchfact._linalg.qr.blocked.problem import PANEL, Problem, Schedule, StripShape
+from batchfact._linalg.qr.job import Job, inner_size
+from batchfact._linalg.qr.on_chip import registers
+from batchfact._runtime.card import Card
+from batchfact._runtime.kernel import Team, lone_thread
+from batchfact._runtime.route import Route, card_or_torch, is_lone_double, to_torch
+from batchfact._runtime.scalar import SCALARS
+
+MOST_ENTRIES_FOR_A_THREAD = 48
+LONGEST_SIDE_FOR_A_THREAD = 16
+LONGEST_SIDE = 2**30
+LARGEST_LONE_DOUBLE = 768
+MOST_ENTRIES = 128 * 128
+BUCKETS = (4, 8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 192, 256, 384, 512)
+
+# The most entries of each size of team.
+TEAM_SIZES = {
+    torch.float32: {128: 8, 1024: 16, 2304: 32, 4096: 64, 12544: 128, MOST_ENTRIES: 256},
+    torch.float64: {128: 8, 576: 16, 1024: 32, 2304: 64, 6400: 128, MOST_ENTRIES: 256},
+}
+
+
+def _team(m: int, n: int, dtype: torch.dtype) -> Team:
+    size = next(size for entries, size in TEAM_SIZES[dtype].items() if m * n <= entries)
+
+    def instructions_a_step(team: Team) -> int:
+        tile_rows, tile_cols = -(-m // team.rows), -(-n // team.cols)
+        shuffles = tile_cols * (team.rows.bit_length() - 1)
+        return 2 * tile_rows * tile_cols + 5 * tile_rows + 3 * shuffles
+
+    teams = [Team(rows, size // rows) for rows in (2, 4, 8, 16, 32) if rows <= size]
+    return min(teams, key=instructions_a_step)
+
+
+def plan(job: Job, m: int, n: int, dtype: torch.dtype) -> Route:
+    width = max(n, inner_size(job, m, n))  # Q is built over the input, and can be wider
+    if m * width <= MOST_ENTRIES_FOR_A_THREAD and max(m, n) <= LONGEST_SIDE_FOR_A_THREAD:
+        return registers.route(job, m, n, dtype, lone_thread(m * width * dtype.itemsize))
+    if max(m, n) <= BUCKETS[-1]:
+        rows, cols = (next(bucket for bucket in BUCKETS if bucket >= size) for size in (m, width))
+        if rows * cols <= MOST_ENTRIES:
+            return registers.route(job, rows, cols, dtype, _team(rows, cols, dtype))
+    if max(m, n) > LONGEST_SIDE:
+        return to_torch(f"a side of {max(m, n)} is above the kernels' limit of {LONGEST_SIDE}")
+    reason = f"{m} x {width} entries do not fit in the registers of one block"
+    return Route("blocked", reason)
+
+
+def _strip(width: int, groups: int, warps: int, dtype: torch.dtype, card: Card) -> StripShape:
+    """With as many of these warps as the card has shared memory for."""
+    shape = StripShape(width, groups, warps, 8)
+    while sum(update.shared_bytes(shape, dtype)) > card.shared_bytes:
+        shape = replace(shape, most_warps=shape.most_warps - 1)
+    is_enough = shape.most_warps >= update.FEWEST_WARPS
+    return shape if is_enough else _strip(width, groups // 2, warps, dtype, card)
+
+
+def _single_strips(batch: int, m: int, card: Card) -> tuple[StripShape, StripShape, StripShape]:
+    """For float32: a panel, a narrow strip and a wide one."""
+    blocks, dtype = card.largest_cluster, torch.float32
+    panel, narrow = StripShape(PANEL, 2, 16, 8), _strip(16, 2, 16, dtype, card)
+    # With multiprocessors to spare, a panel's steps are shorter when more warps share them.
+    if batch * m <= 2**14 and m <= min(1024, 512 * blocks):
+        panel = StripShape(PANEL, 1, 16, 16 if m <= 512 else 8)
+    wide = _strip(32, 4 if m > 256 else 2, 8, dtype, card)
+    if wide.most_rows(blocks) < m:
+        wide = narrow if m <= narrow.most_rows(blocks) else _strip(32, 2, 8, dtype, card)
+    elif m > 1024:  # two small blocks to a multiprocessor cover each other's exchanges
+        wide = replace(wide, warps_in_cluster=4)
+    return panel, narrow, wide
+
+
+def _double_strips(m: int, card: Card) -> tuple[StripShape, StripShape, StripShape]:
+    narrow, wide = _strip(16, 2, 8, torch.float64, card), StripShape(32, 2, 8, 8)
+    # A wide strip fills the registers, and the addresses of unaligned columns would spill.
+    fits = m % 4 == 0 and sum(update.shared_bytes(wide, torch.float64)) <= card.shared_bytes
+    return StripShape(PANEL, 2, 8, 4), narrow, wide if fits else narrow
+
+
+def schedule(batch: int, m: int, n: int, dtype: torch.dtype, card: Card) -> Schedule:
+    """How the blocked route cuts up its work."""
+    blocks, entries = card.largest_cluster, batch * m * n
+    is_single = SCALARS[dtype].is_single
+    panel, narrow, wide = _single_strips(batch, m, card) if is_single else _double_strips(m, card)
+    # Narrow strips give a small problem more blocks, and wide ones read the reflectors less often.
+    near, far = wide if batch * m >= 2**15 else narrow, wide if entries > 2**21 else narrow
+
+    # A batch that fills the card by itself needs no other parallelism, and takes long spans.
+    crowded = batch >= 2 * card.multiprocessors
+    span = 8 if crowded else 1 if entries <= 2**22 else 4
+    # Steps that run side by side cannot share the scratch, which only strips too tall use.
+    on_chip = m <= min(shape.most_rows(blocks) for shape in (panel, near, far))
+    return Schedule(
+        span, on_chip and not crowded and n > 256, on_chip and crowded, panel, near, far, blocks
+    )
+
+
+def problem(batch: int, m: int, n: int, reflectors: int, dtype: torch.dtype, card: Card) -> Problem:
+    return Problem(batch, m, n, reflectors, dtype, card, schedule(batch, m, n, dtype, card))
+
+
+def route(job: Job, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Route:
+    card = card_or_torch(shape, dtype, device)
+    if isinstance(card, Route):
+        return card
+    is_too_large = card.largest_cluster == 1 and min(shape[-2:]) > LARGEST_LONE_DOUBLE
+    if is_too_large and is_lone_double(shape, dtype):
+        return to_torch("without clusters, cuSOLVER is faster on one large float64 matrix")
+    return plan(job, shape[-2], shape[-1], dtype)

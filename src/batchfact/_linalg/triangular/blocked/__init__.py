@@ -1,0 +1,1 @@
+"""Triangles that no one block can hold."""

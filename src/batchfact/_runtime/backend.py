@@ -1,0 +1,53 @@
+"""Where a device's kernels run: on its GPU, or on a stand-in that records or emulates them."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+import torch
+
+from batchfact._runtime import memo
+from batchfact._runtime.card import Card
+from batchfact._runtime.gpu import Allocator, Gpu, Sizes
+from batchfact._runtime.kernel import Kernel, Launcher
+from batchfact._runtime.program import Runner, Step
+
+
+class Backend(Protocol):
+    card: Card
+
+    def allocator(self, shape: Sizes, strides: Sizes, dtype: torch.dtype) -> Allocator: ...
+
+    def launcher(self, kernel: Kernel) -> Launcher: ...
+
+    def runner(self, steps: Sequence[Step], slots: int) -> Runner: ...
+
+
+_gpu: Callable[[int], Backend] = functools.cache(Gpu)
+_stand_ins: dict[str, Backend] = {}
+
+
+def find(device: torch.device) -> Backend | None:
+    """None for a device that is not an NVIDIA GPU. ROCm builds of torch also say "cuda"."""
+    if device.type == "cuda" and torch.version.cuda:
+        return _gpu(device.index)
+    return _stand_ins.get(device.type)
+
+
+def of(device: torch.device) -> Backend:
+    found = find(device)
+    assert found is not None
+    return found
+
+
+@contextlib.contextmanager
+def standing_in(device_type: str, backend: Backend) -> Iterator[None]:
+    """Sends the kernels of tensors on such devices to `backend`."""
+    _stand_ins[device_type] = backend
+    memo.forget_all()
+    try:
+        yield
+    finally:
+        del _stand_ins[device_type]
+        memo.forget_all()

@@ -1,0 +1,97 @@
+"""V f(w) V' and its derivatives, by the theorem of Daleckii and Krein.
+
+In the basis V, entry (i, j) of a change of A is multiplied by the divided difference of f between
+w[i] and w[j]. The diagonal, where that is f's slope, is left to autograd through f and w, so that
+gradients also reach what f depends on. Nothing flows through V, whose own derivative may not exist.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from batchfact._runtime.tensors import is_traced
+from batchfact._torch.autograd import rule
+from batchfact._torch.autograd.blas import times, total
+
+
+def slopes_of(f: Callable[[Tensor], Tensor], w: Tensor) -> Tensor:
+    def summed(x: Tensor) -> Tensor:
+        return f(x).to(x.dtype).sum()
+
+    # torch.func is refused inside a checkpoint, and autograd.grad inside torch.func or Dynamo.
+    if is_traced():
+        slopes: Tensor = torch.func.grad(summed)(w)
+        return slopes
+    with torch.enable_grad():
+        x = w if w.requires_grad else w.detach().requires_grad_()
+        if not (value := summed(x)).requires_grad:
+            return torch.zeros_like(w)
+        return torch.autograd.grad(value, x, create_graph=True, materialize_grads=True)[0]
+
+
+def _divided_differences(w: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
+    """Zero on the diagonal. The mean slope is used where the quotient is too noisy to refute it."""
+
+    def pairs(x: Tensor) -> tuple[Tensor, Tensor]:
+        return x.unsqueeze(-1), x.unsqueeze(-2)
+
+    eps = torch.finfo(values.dtype).eps
+    (w1, w2), (f1, f2), (slope1, slope2) = map(pairs, (w.to(values.dtype), values, slopes))
+    gaps, rises, mean_slope = w1 - w2, f1 - f2, 0.5 * slope1 + 0.5 * slope2
+    sizes = f1.abs() + f2.abs()
+    if w.shape[-1]:
+        # f may have lost a small value by cancellation, as log(1 + w) does. That is only believed
+        # where f is nearly straight, since log(w) is exact for eigenvalues however small.
+        is_straight = (slope1 - slope2).abs() <= eps ** (1 / 3) * mean_slope.abs()
+        sizes = torch.where(is_straight, sizes.amax((-2, -1), keepdim=True), sizes)
+    noise = 4 * eps * sizes
+    are_close = gaps.abs() <= eps**0.5 * w1.abs().maximum(w2.abs())
+    takes_slope = are_close | ((rises - mean_slope * gaps).abs() <= noise)
+    differences = torch.where(takes_slope, mean_slope, rises / torch.where(takes_slope, 1, gaps))
+    diagonal = torch.eye(w.shape[-1], dtype=torch.bool, device=w.device)
+    return torch.where(diagonal, 0, differences)
+
+
+def recompose(V: Tensor, values: Tensor) -> Tensor:
+    result: Tensor = times(V * values.to(V.dtype).unsqueeze(-2), V.mH)
+    return result
+
+
+class Spectral(rule.Rule):
+    @staticmethod
+    def forward(*args: Tensor) -> Tensor:
+        _, _, V, values, _ = args
+        return recompose(V, values)
+
+    @staticmethod
+    def keep(inputs: tuple[Any, ...], output: Any) -> tuple[Tensor, ...]:
+        return inputs[1:]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        w, V, values, slopes = ctx.saved_tensors
+        if grads[0] is None:
+            return (None,) * 5
+        G = times(V.mH, times(grads[0], V))
+        grad_a = times(V, times(_divided_differences(w, values, slopes).to(V.dtype) * G, V.mH))
+        return grad_a, None, None, G.diagonal(0, -2, -1).real.to(values.dtype), None
+
+    @staticmethod
+    def tangents(ctx: Any, kept: list[Tensor], *tangents: Any) -> Any:
+        (w, V, values, slopes), (dA, _, _, d_values, _) = kept, tangents
+        off_diagonal = None
+        if dA is not None:
+            off_diagonal = _divided_differences(w, values, slopes).to(V.dtype) * times(
+                V.mH, times(dA, V)
+            )
+        diagonal = None if d_values is None else d_values.to(V.dtype).diag_embed()
+        return times(V, times(total(off_diagonal, diagonal), V.mH))
+
+
+def recompose_differentiably(
+    A: Tensor, w: Tensor, V: Tensor, values: Tensor, slopes: Tensor
+) -> Tensor:
+    result: Tensor = rule.apply("Spectral", A, w, V, values, slopes)
+    return result

@@ -1,0 +1,148 @@
+"""The operators of torch that `accelerate` replaces, each with torch's own arguments."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from batchfact._linalg.cholesky import driver as cholesky
+from batchfact._linalg.cholesky.operation import CHOLESKY
+from batchfact._linalg.eigh.operation import EIGH
+from batchfact._linalg.operation import Operation, Outline, Shape
+from batchfact._linalg.qr.operation import HOUSEHOLDER_PRODUCT, QR
+from batchfact._linalg.triangular import driver as triangular
+from batchfact._linalg.triangular.operation import TRIANGULAR_SOLVE
+from batchfact._runtime import torch_private
+from batchfact._runtime.layout import MAX_LEVELS
+from batchfact._runtime.route import Route, to_torch
+from batchfact._torch import arguments, failures, with_factor
+from batchfact._torch.autograd import blas, eigh, qr
+
+# Takes the operator's positional arguments.
+Run = Callable[..., Any]
+# The public name, the route, and how to prepare any call with such arguments, given whether the
+# precision is "fast". It holds no tensors, and making one raises for wrong arguments.
+Offer = tuple[str, Route, Callable[[bool], Run]]
+Override = Callable[..., Offer]
+
+OF_OPERATOR: dict[str, Override] = {}  # by name in `torch.ops.aten`
+OVERRIDDEN: set[Operation] = set()
+
+
+def _overrides(name: str, operation: Operation) -> Callable[[Override], Override]:
+    OVERRIDDEN.add(operation)
+    return lambda override: OF_OPERATOR.setdefault(name, override)
+
+
+def _at_any_precision(function: Run) -> Callable[[bool], Run]:
+    def run(*args: Any) -> Any:
+        # torch differentiates above this kernel, in both modes.
+        with torch.no_grad(), torch_private.forward_mode(False):
+            return function(*args)
+
+    return lambda _: run
+
+
+def _route(operation: Operation, A: Tensor, *options: Any) -> Route:
+    arguments.check_shape(operation.name, A, "full", square=operation.shapes[0] is Shape.SQUARE)
+    if A.dtype.itemsize == 2:
+        return to_torch(f"torch refuses {A.dtype}")
+    return operation.route(Outline(A.shape, A.dtype, A.device), *options)
+
+
+def _solve_route(A: Tensor, B: Tensor, left: bool = True) -> Route:
+    system = arguments.checked_system("solve_triangular", A, B, left)
+    if A.dtype != B.dtype:
+        return to_torch("the dtypes differ")
+    outlines = (Outline(x.shape, B.dtype, B.device) for x in system)
+    return TRIANGULAR_SOLVE.route(*outlines, False, left, False)
+
+
+@_overrides("linalg_cholesky_ex", CHOLESKY)
+def _cholesky(A: Tensor, upper: bool = False, check_errors: bool = False) -> Offer:
+    route = _route(CHOLESKY, A, upper, False)
+    # A single short launch gains on torch only if the host does little else.
+    if route.kernel and not check_errors:
+        kind = (A.shape, A.stride(), A.dtype, A.device)
+        return "cholesky", route, functools.partial(cholesky.prepare, *kind, upper)
+
+    def run(fast: bool, A: Tensor) -> Any:
+        _, info = results = cholesky.factor(A.detach(), upper, fast)
+        if check_errors:
+            failures.check("cholesky_ex", info)
+        return results
+
+    return "cholesky", route, lambda fast: functools.partial(run, fast)
+
+
+def _by_qr(name: str, A: Tensor, job: Any) -> Offer:
+    route = _route(QR, A, job)
+    return name, route, _at_any_precision(lambda A, *_: qr.factor(A, job))
+
+
+@_overrides("linalg_qr", QR)
+def _qr(A: Tensor, mode: Any = "reduced") -> Offer:
+    arguments.check_mode(mode)
+    return _by_qr("qr", A, mode)
+
+
+@_overrides("geqrf", QR)
+def _geqrf(A: Tensor) -> Offer:
+    return _by_qr("geqrf", A, "geqrf")
+
+
+@_overrides("linalg_householder_product", HOUSEHOLDER_PRODUCT)
+def _householder_product(H: Tensor, tau: Tensor) -> Offer:
+    arguments.checked_reflectors(H, tau, "full")
+    route = _route(HOUSEHOLDER_PRODUCT, H, Outline(tau.shape, tau.dtype, tau.device))
+    route = route if H.dtype == tau.dtype else to_torch("the dtypes differ")
+    return "householder_product", route, _at_any_precision(qr.multiply)
+
+
+@_overrides(torch_private.ATEN_EIGH, EIGH)
+def _eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> Offer:
+    name = "eigh" if compute_v else "eigvalsh"
+    upper = arguments.names_upper(name, UPLO)
+
+    def run(A: Tensor, *_: Any) -> Any:
+        w, V, info = eigh.solve(A, upper, compute_v)
+        failures.check(name, info)
+        return w, V
+
+    return name, _route(EIGH, A, upper, compute_v), _at_any_precision(run)
+
+
+@_overrides("linalg_solve_triangular", TRIANGULAR_SOLVE)
+def _solve_triangular(
+    A: Tensor, B: Tensor, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Offer:
+    name, route, options = (
+        "solve_triangular",
+        _solve_route(A, B, left),
+        (upper, left, unitriangular),
+    )
+    if route.name == "substitution" and A.shape[:-2] == B.shape[:-2] and B.ndim <= MAX_LEVELS + 2:
+        kind = (B.shape, (A.stride(), B.stride()), B.dtype, B.device)
+        return name, route, lambda _: triangular.prepare(*kind, options)
+
+    def run(A: Tensor, B: Tensor) -> Tensor:
+        return blas.solve(*arguments.checked_system(name, A, B, left), *options)
+
+    return name, route, _at_any_precision(run)
+
+
+@_overrides("cholesky_solve", TRIANGULAR_SOLVE)
+def _cholesky_solve(B: Tensor, L: Tensor, upper: bool = False) -> Offer:
+    def run(B: Tensor, L: Tensor, *_: Any) -> Tensor:
+        system = arguments.checked_system("cholesky_solve", L, B, left=True)
+        return with_factor.cholesky_solve(*system, upper)
+
+    return "cholesky_solve", _solve_route(L, B), _at_any_precision(run)
+
+
+@_overrides("cholesky_inverse", TRIANGULAR_SOLVE)
+def _cholesky_inverse(L: Tensor, upper: bool = False) -> Offer:
+    run = _at_any_precision(lambda L, *_: with_factor.cholesky_inverse(L, upper))
+    return "cholesky_inverse", _solve_route(L, L), run

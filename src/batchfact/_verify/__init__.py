@@ -1,0 +1,1 @@
+"""What right means: for each operation its input families, contracts and hard inputs."""

@@ -1,0 +1,180 @@
+"""`batchfact bench` and `batchfact doctor`, as a user runs them."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from batchfact.bench import _jobs, _measure, _report, _suites, _timing
+from batchfact.bench._subjects import SUBJECTS
+from batchfact.cli import _bench, main
+
+RESULTS = Path(__file__).parents[2] / "docs" / "results"
+TINY = ["bench", "--shape", "4x5"]
+
+
+def recorded(tmp_path, *arguments, status=0):
+    assert main([*arguments, "--seconds", "0.002", "--json", str(tmp_path / "run.json")]) == status
+    return json.loads((tmp_path / "run.json").read_text())
+
+
+def test_quick_run_is_checked_recorded_and_drawn(tmp_path, capsys):
+    record = recorded(tmp_path, "bench", "--quick", "--chart", str(tmp_path / "chart.svg"))
+    printed = capsys.readouterr().out
+    assert record["version"] == 1
+    assert {entry["call"] for entry in record["cases"]} == {"cholesky", "geqrf", "qr", "eigh"}
+    for entry in record["cases"]:
+        assert (entry["route"] == "torch") == (not torch.cuda.is_available())
+        assert entry["measurements"]["batchfact"]["correct"]
+        assert all(x["seconds"] > 0 for x in entry["measurements"].values())
+    assert "256x32" in (tmp_path / "chart.svg").read_text()
+    assert main(["bench", "--load", str(tmp_path / "run.json")]) == 0
+    assert capsys.readouterr().out == printed
+
+
+def test_every_job_is_checked_beside_torch(tmp_path, monkeypatch):
+    tiny = [
+        replace(job, shapes="2x13 1x3" if " " in job.shapes else "3x13") for job in _jobs.jobs()
+    ]
+    monkeypatch.setattr(_jobs, "jobs", lambda: dict.fromkeys(tiny))
+    entries = recorded(tmp_path, "bench", "--suite", "jobs")["cases"]
+    assert len(entries) == 9
+    for entry in entries:
+        assert len(entry["measurements"]) > 1
+        assert all(x["correct"] for x in entry["measurements"].values()), entry
+
+    monkeypatch.setattr("batchfact.symmetric.matrix_power", lambda A, p: A)
+    recorded(tmp_path, "bench", "--suite", "jobs", "--call", "eigh", status=1)
+
+
+def test_a_wrong_result_of_ours_fails_the_run(tmp_path, monkeypatch, capsys):
+    def nearly(A, precision):
+        return (torch.linalg.cholesky(A) * 1.0001,)
+
+    monkeypatch.setitem(SUBJECTS, "cholesky", replace(SUBJECTS["cholesky"], ours=nearly))
+    recorded(tmp_path, *TINY, "--call", "cholesky", status=1)
+    printed = capsys.readouterr().out
+    assert "WRONG at 4x5" in printed
+    assert "x the best vendor route" not in printed
+
+
+@pytest.mark.parametrize(
+    ("body", "correct", "failure"),
+    [
+        ("torch.linalg.eigh(data)[::-1]", True, None),
+        ("data * torch.nan, data[..., 0]", False, None),
+        ("1 / 0", False, "ZeroDivisionError: division by zero"),
+    ],
+)
+def test_a_peer_is_run_and_checked(body, correct, failure, tmp_path):
+    (tmp_path / "entry.py").write_text(
+        "import torch\nfrom task import input_t, output_t\n"
+        "torch.set_float32_matmul_precision('high')\n"
+        "def custom_kernel(data: input_t) -> output_t:\n"
+        f"    assert torch.get_float32_matmul_precision() == 'high'\n    return {body}\n"
+    )
+    peer = ["--call", "eigh", "--precision", "fast", "--peer", str(tmp_path / "entry.py")]
+    measurement = recorded(tmp_path, *TINY, *peer)["cases"][0]["measurements"]["entry.py"]
+    assert (measurement["correct"], measurement["failure"]) == (correct, failure)
+    assert torch.get_float32_matmul_precision() == "highest"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--shape 0x4", "'0x4'"),
+        ("--shape 2x3x4 --call eigh", "square"),
+        ("--shape 2x3 --family odd", "no family 'odd'"),
+        ("--quick --dtype float64", "go with --shape"),
+        ("--quick --seconds 0", "positive"),
+        ("--quick --peer entry.py", "exactly one --call"),
+        ("--quick --call eigh --peer entry.py", "no such file"),
+        ("--quick --chart chart.doc", ".svg"),
+        ("--quick --json missing/run.json", "cannot write"),
+        ("--suite contest --call qr", "no shapes"),
+        ("--suite jobs --precision fast", "full precision"),
+        ("--load missing.json", "cannot read"),
+    ],
+)
+def test_bad_usage_is_named(arguments, words, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["bench", *arguments.split()])
+    assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[]", "not a record"),
+        ('{"version": 2, "device": "", "cases": []}', "version 2"),
+        ('{"version": 1, "device": "", "cases": [{}]}', "damaged"),
+    ],
+)
+def test_a_file_that_is_no_record_is_refused(text, words, tmp_path, capsys):
+    (tmp_path / "run.json").write_text(text)
+    with pytest.raises(SystemExit, match="2"):
+        main(["bench", "--load", str(tmp_path / "run.json")])
+    assert words in capsys.readouterr().err
+
+
+def test_a_route_that_fails_on_a_large_batch_gets_a_part(monkeypatch):
+    def limited(A):
+        if len(A) > 200:
+            raise RuntimeError("too many")
+
+    monkeypatch.setattr(_timing, "wall_seconds", lambda run, A: run(A) or 1e-6)
+    contender = _bench._contenders.Contender("torch", limited)
+    assert _measure._affordable_batch(contender, torch.empty(5000, 1, 1), 1) == 128
+
+
+@pytest.mark.parametrize(
+    ("suite", "counts"),
+    [("contest", [15, 12, 0, 13]), ("small", [13] * 4), ("users", [15, 19, 19, 15])],
+)
+def test_suites_are_whole(suite, counts):
+    cases = [set(_suites.SUITES[suite](call, torch.device("cpu"))) for call in SUBJECTS]
+    assert [len(each) for each in cases] == counts
+
+
+def test_the_sweep_straddles_each_boundary(device):
+    orders = {case.n for case in _suites.SUITES["sweep"]("cholesky", device)}
+    assert {8, 63, 64, 65, 127, 128, 129, 2048} <= orders
+
+
+def test_doctor_reports_and_advises(tmp_path, monkeypatch, capsys):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("BATCHFACT_CACHE_DIR", str(tmp_path / "file"))
+    assert main(["doctor"]) == 0
+    printed = capsys.readouterr().out
+    assert "ok    NVRTC" in printed
+    assert "Set BATCHFACT_CACHE_DIR" in printed
+    assert ("trial kernel" if torch.cuda.is_available() else "torch sees none") in printed
+
+
+def test_a_sweep_reports_each_kind_of_cliff():
+    def entry(n, ours, theirs):
+        times = {"batchfact": {"seconds": ours, "correct": True}, "torch": {"seconds": theirs}}
+        return {"batch": 1, "n": n, "label": f"1x{n}", "measurements": times}
+
+    entries = [
+        entry(10, 1, 9),
+        entry(11, 2.6, 9),
+        entry(12, 7, 9),
+        entry(13, 5, 9),
+        entry(14, 5, 4),
+    ]
+    assert list(_report._cliffs(entries)) == [
+        "  cliff between 1x11 and 1x12",
+        "  cliff between 1x12 and 1x13",
+        "  cliff at 1x14: 0.80x the best vendor route",
+    ]
+
+
+@pytest.mark.parametrize("path", sorted(RESULTS.glob("*.json")), ids=lambda path: path.name)
+def test_the_published_records_open(path, capsys):
+    assert main(["bench", "--load", str(path)]) == 0
+    printed = capsys.readouterr().out
+    assert "x the best vendor route" in printed
+    assert "cliff" not in printed

@@ -1,0 +1,163 @@
+"""Large eigh, whole and by stages. Scarce resources bring every path down to a small matrix."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import scipy.linalg
+import torch
+from checks import (
+    ON_GPU,
+    assert_contract,
+    assert_near,
+    assert_same,
+    sample,
+)
+from emulator import H100
+
+import batchfact
+from batchfact._linalg.eigh import plan, solution
+from batchfact._linalg.eigh.blocked import pipeline
+from batchfact._linalg.eigh.blocked.problem import Schedule, Table
+from batchfact._linalg.qr.blocked.problem import StripShape
+from batchfact._runtime import backend, chunks, workspace
+from batchfact._runtime.layout import Layout, dense_strides
+from batchfact._verify.registry import CONTRACTS
+
+SMALL_CARD = replace(H100, capability=(8, 6), multiprocessors=28, shared_bytes=99 << 10)
+
+
+@pytest.fixture(params=["planned", "clusters", "cramped"])
+def _resources(request, monkeypatch):
+    """Several blocks share the chase. Cramped: with no clusters, and QR's strips are too tall."""
+    problem, strip = plan.problem, StripShape(16, 1, 4, 4)
+
+    def changed(layout, dtype, vectors, card):
+        if request.param == "cramped":
+            card = replace(card, capability=(8, 6), multiprocessors=3)
+        found = problem(layout, dtype, vectors, card)
+        if request.param == "clusters":
+            return replace(found, schedule=Schedule(2, 2, 3))
+        tall = replace(found.qr.schedule, panel=StripShape(32, 1, 4, 4), far=strip)
+        return replace(found, schedule=Schedule(2, 1, 2), qr=replace(found.qr, schedule=tall))
+
+    if request.param != "planned":
+        monkeypatch.setattr(plan, "problem", changed)
+    batchfact.clear_caches()
+    yield
+    batchfact.clear_caches()
+
+
+def planned(shape, dtype, card, vectors=True):
+    return plan.problem(Layout.of(shape, dense_strides(shape)), dtype, vectors, card)
+
+
+def tridiagonal(diagonal, coupling):
+    return diagonal.diag() + coupling.diag(1) + coupling.diag(-1)
+
+
+@pytest.mark.parametrize("family", CONTRACTS["eigh"].families.names)
+def test_every_family(family, dtype, device):
+    A = sample("eigh", 9 if ON_GPU else 1, 131, dtype, device, family)
+    assert batchfact.explain("eigh", A).route == "stages"
+    assert_contract("eigh", A, batchfact.eigh(A))
+
+
+@pytest.mark.parametrize("family", ["dense", "clustered", "repeated", "gram"])
+def test_eigenvalues_alone(family, dtype, device):
+    A = sample("eigh", 1, 200, dtype, device, family)
+    verdict = CONTRACTS["eigvalsh"].judge(A, [batchfact.eigvalsh(A)], "full")
+    assert verdict.holds, verdict
+
+
+@pytest.mark.parametrize("n", [129, 192, 257])
+def test_groups_of_every_shape(n, dtype, device):
+    A = sample("eigh", 1, n, dtype, device)
+    assert_contract("eigh", A, batchfact.eigh(A))
+
+
+@pytest.mark.usefixtures("_resources")
+def test_reduction_alone_is_lapacks(device):
+    """The first column of Q fixes the tridiagonal matrix, but for the signs of its couplings."""
+    A, n = sample("eigh", 2, 165, torch.float64, device), 165
+    A /= A.abs().amax((1, 2), keepdim=True)
+    problem = planned(A.shape, A.dtype, backend.of(device).card)
+    steps = pipeline.reduction(problem)
+    buffers = pipeline.workspace_of(problem, steps)
+    results = solution.result_allocator(A.shape, A.dtype, device, True)()
+    memory = workspace.bind(steps, Table, buffers, device)(**pipeline.addresses(A, results))
+
+    second = memory[buffers.offsets["tridiagonals"] // 8 :][2 * (n + 1) :].cpu()
+    _, diagonal, coupling, _, _ = scipy.linalg.lapack.dsytrd(A[1].cpu(), lower=True)
+    assert_near(second[:n], diagonal, eps=10**5)
+    assert_near(second[n : 2 * n - 1].abs(), abs(coupling), eps=10**5)
+
+
+@pytest.mark.parametrize("tear", [0, 1e-30, 1e-7, -1])
+def test_divide_and_conquer_alone_on_equal_leaves(tear, dtype, device):
+    """A tridiagonal matrix passes the reduction unchanged. Each pole here has a twin."""
+    coupling = torch.ones(191, dtype=dtype)
+    coupling[63::64] = tear
+    A = tridiagonal((torch.arange(192, dtype=dtype) % 64 - 31.5).abs(), coupling).to(device)[None]
+    assert_contract("eigh", A, batchfact.eigh(A))
+
+
+def test_a_diagonal_matrix_keeps_its_exact_eigenpairs(dtype, device):
+    diagonal = torch.logspace(10, -10, 140, dtype=dtype, device=device)
+    w, V = batchfact.eigh(diagonal.diag())
+    assert torch.equal(w, diagonal.flip(0))
+    assert torch.equal(V, torch.eye(140, dtype=dtype, device=device).flip(0))
+
+
+def test_equal_entries_at_the_ends_of_the_range(dtype, device):
+    limits = torch.finfo(dtype)
+    scales = torch.tensor([limits.max / 2**10, limits.tiny * 64, 0.1], dtype=dtype)
+    A = (torch.ones(3, 130, 130, dtype=dtype) * scales[:, None, None]).to(device)
+    assert_contract("eigh", A, batchfact.eigh(A))
+
+
+@pytest.mark.usefixtures("_resources")
+def test_triangles_strides_and_neighbours_change_nothing(dtype, device):
+    A = sample("eigh", 2, 165, dtype, device)
+    w, V = batchfact.eigh(A)
+    assert_contract("eigh", A, (w, V))
+    spoiled = (A + torch.full_like(A, math.nan).tril(-1)).mT.contiguous().mT
+    spoiled[0, 3, 140] = math.inf
+    results = batchfact.eigh_ex(spoiled, "U")
+    assert results.info.tolist() == [1, 0]
+    assert_same([x[1] for x in results[:2]], (w[1], V[1]))
+
+
+@pytest.mark.skipif(ON_GPU, reason="only the emulator can choose the order")
+@pytest.mark.usefixtures("_resources")
+def test_the_order_of_blocks_and_threads_changes_nothing(emulator):
+    A = sample("eigh", 2, 165)
+    forward = batchfact.eigh(A)
+    emulator.reversed = True
+    assert_same(batchfact.eigh(A), forward)
+
+
+@pytest.mark.parametrize("card", [H100, SMALL_CARD], ids=["H100", "small"])
+def test_plans_fit_the_card_and_four_times_the_input(card, dtype):
+    for n in [*range(97, 180), 256, 257, 513, 1025, 3000, plan.LARGEST_ORDER]:
+        if plan.plan(n, dtype, True, card).name != "stages":
+            continue
+        for batch in (1, 7, 10**6 // n):
+            excess = pipeline.excess_bytes(planned((batch, n, n), dtype, card))
+            chunk = min(batch, chunks.MOST_EXCESS_BYTES // excess) if excess > 0 else batch
+            problem = planned((chunk, n, n), dtype, card)
+            for step in (steps := pipeline.steps(problem)):
+                assert step.shared_bytes <= step.kernel.dynamic_shared_bytes <= card.shared_bytes
+                assert not step.cooperative or step.blocks <= card.multiprocessors
+            most = 4 * chunk * n * n * dtype.itemsize + 2**26
+            assert pipeline.workspace_of(problem, steps).size <= most, (batch, n)
+
+
+def test_a_batch_whose_workspace_would_be_too_large_goes_in_chunks(device, monkeypatch):
+    A, sizes, prepare = sample("eigh", 2, 129, device=device), [], pipeline.prepare
+    monkeypatch.setattr(pipeline, "prepare", lambda *x: sizes.append(x[0].batch) or prepare(*x))
+    monkeypatch.setattr(chunks, "MOST_EXCESS_BYTES", 1000)
+    batchfact.clear_caches()
+    assert_contract("eigh", A, batchfact.eigh(A))
+    assert set(sizes) == {1}
+    batchfact.clear_caches()

@@ -1,0 +1,139 @@
+"""Tiled Cholesky at both sizes of tile and both precisions, on matrices of a few tiles."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from checks import ON_GPU, assert_contract, assert_same, matern, min_matrix, sample
+from emulator import H100
+
+import batchfact
+from batchfact._linalg.cholesky import plan
+from batchfact._linalg.cholesky.blocked import tiles
+from batchfact._runtime.layout import Layout, dense_strides
+from batchfact._verify.registry import CONTRACTS
+
+TILES = [(torch.float32, 64), (torch.float32, 128), (torch.float64, 64)]
+
+
+@pytest.fixture(params=TILES, ids=str)
+def dtype(request, monkeypatch):
+    dtype, tile = request.param
+    monkeypatch.setattr(plan, "LARGEST_FOR_SMALL_TILES", 0 if tile > 64 else 10**6)
+    monkeypatch.setattr(plan, "MOST_ENTRIES_FOR_SMALL_TILES", 0)
+    batchfact.clear_caches()
+    yield dtype
+    batchfact.clear_caches()
+
+
+@pytest.fixture
+def _half_at_every_size(monkeypatch):
+    monkeypatch.setattr(plan, "SMALLEST_FOR_HALF", 0)
+
+
+def test_every_family(dtype, device):
+    for family in CONTRACTS["cholesky"].families.names:
+        A = sample("cholesky", 5 if ON_GPU else 1, 270, dtype, device, family)
+        assert batchfact.explain("cholesky", A).route == "tiles"
+        assert_contract("cholesky", A, [batchfact.cholesky(A)], note=family)
+
+
+@pytest.mark.parametrize("n", [129, 144, 145, 192, 255, 256, 257])
+def test_both_triangles_read_only_their_own(n, dtype, device):
+    A = sample("cholesky", 2, n, dtype, device)
+    L = batchfact.cholesky(A + torch.full_like(A, math.nan).triu(1))
+    U = batchfact.cholesky(A + torch.full_like(A, math.nan).tril(-1), upper=True)
+    assert_contract("cholesky", A, [L])
+    assert torch.equal(U, L.mT)
+    assert L.stride() == U.stride() == (n * n, 1, n)
+
+
+def test_rows_at_both_ends_of_the_range(dtype, device):
+    limits = torch.finfo(dtype)
+    scales = torch.tensor([limits.max / 16, limits.tiny * 16, 1], dtype=dtype).sqrt().repeat(50)
+    A = (sample("cholesky", 1, 150, dtype) * scales[:, None] * scales).to(device)
+    A = A.tril() + A.tril(-1).mT
+    assert_contract("cholesky", A, [batchfact.cholesky(A)])
+
+
+@pytest.mark.usefixtures("_half_at_every_size")
+def test_info_is_the_first_failure_wherever_it_lies(dtype, precision, device):
+    orders = [1, 16, 17, 33, 64, 65, 128, 129, 150]
+    A = min_matrix(150, device).to(dtype).repeat(len(orders) + 1, 1, 1)
+    for matrix, order in zip(A, orders, strict=False):
+        matrix[order - 1, order - 1] -= 1  # the pivot becomes exactly zero
+        matrix[order:, 0] = 1e30
+    L, info = batchfact.cholesky_ex(A, precision=precision)
+    assert info.tolist() == [*orders, 0]
+    assert torch.equal(L[-1], torch.ones_like(L[-1]).tril())
+    assert not L.triu(1).any()
+
+
+@pytest.mark.usefixtures("_half_at_every_size")
+def test_fast_redoes_only_what_breaks_down(dtype, device):
+    A = sample("cholesky", 3, 270, dtype, device)
+    A[1] = matern(270, device)
+    full, fast = (batchfact.cholesky(A, precision=precision) for precision in ("full", "fast"))
+    assert torch.equal(fast[1], full[1])
+    assert torch.equal(fast[::2], full[::2]) == (dtype == torch.float64)
+    assert_contract("cholesky", A, [fast], "fast")
+
+
+@pytest.mark.usefixtures("_half_at_every_size")
+def test_fast_holds_on_every_family_well_below_its_smallest_size(device):
+    batchfact.clear_caches()
+    for family in CONTRACTS["cholesky"].families.names:
+        A = sample("cholesky", 1, 300, device=device, family=family)
+        assert_contract("cholesky", A, [batchfact.cholesky(A, precision="fast")], "fast", family)
+    batchfact.clear_caches()
+
+
+@pytest.mark.usefixtures("_half_at_every_size")
+def test_fast_errs_in_each_entry_only_by_its_own_rounding(device):
+    A = matern(150, device) + 0.01 * torch.eye(150, device=device)
+    batchfact.clear_caches()
+    L = batchfact.cholesky(A, precision="fast").double()
+    batchfact.clear_caches()
+    error = (L @ L.mT - A).abs().tril()
+    assert error.max() > 1e-5
+    assert (error <= 2**-11 * (L * L.diagonal()).abs() + 3e-6).all()
+
+
+@pytest.mark.skipif(ON_GPU, reason="only the emulator can choose the order")
+@pytest.mark.usefixtures("_half_at_every_size")
+def test_the_order_of_blocks_and_threads_changes_nothing(dtype, precision, emulator):
+    A = sample("cholesky", 2, 270, dtype)
+    A[1] = matern(270, "cpu")
+    one_by_one = batchfact.cholesky_ex(A, precision=precision)
+    emulator.interleaved = True
+    for emulator.reversed in (False, True):
+        assert_same(batchfact.cholesky_ex(A, precision=precision), one_by_one)
+
+
+def test_other_orders_of_work(dtype, device, monkeypatch):
+    A, planned = sample("cholesky", 2, 390, dtype, device), plan.schedule
+    expected = batchfact.cholesky(A)
+    for changes in ({"band": 3}, {"band": 2, "relays": False}):
+        monkeypatch.setattr(plan, "schedule", lambda *x, c=changes: replace(planned(*x), **c))
+        batchfact.clear_caches()
+        L = batchfact.cholesky(A)
+        assert_contract("cholesky", A, [L])
+        assert "relays" in changes or torch.equal(L, expected)
+
+
+def test_a_result_that_looks_like_a_blank_does_not_stall_a_relay(device):
+    A = torch.eye(200, dtype=torch.float64, device=device)
+    entry = torch.tensor(0x3FD00000FFFFFFFF).view(torch.float64)  # its low word is all ones
+    A[20, 3] = A[70, 5] = entry
+    L = batchfact.cholesky(A)
+    assert L[20, 3] == L[70, 5] == entry
+    assert_contract("cholesky", (A + A.tril(-1).mT)[None], [L[None]])
+
+
+def test_workspace_is_within_the_input(dtype):
+    for n in [*range(129, 700), 4096, 32769]:
+        shape = (10**6 // n + 1, n, n)
+        schedule = plan.schedule(shape[0], n, dtype, True, H100)
+        problem = tiles.Problem(Layout.of(shape, dense_strides(shape)), dtype, False, schedule)
+        assert tiles.workspace_of(problem).size <= math.prod(shape) * dtype.itemsize
