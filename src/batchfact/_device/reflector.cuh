@@ -1,5 +1,8 @@
-// Householder reflectors I - tau v v', with LAPACK's signs, on a team's tiles. Tile rows before
-// `top` and tile columns before `first` are finished; both are constants once loops are unrolled.
+// Makes and applies Householder reflectors I - tau v v', as LAPACK's larfg and larf, with its
+// signs.
+//
+// They work on a team's tiles. Tile rows before `top` and tile columns before `first` are finished;
+// both are constants once loops are unrolled.
 #pragma once
 
 #include "_device/team.cuh"

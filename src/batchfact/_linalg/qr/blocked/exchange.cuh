@@ -1,5 +1,5 @@
-// Combines one number a column over all the warps of a panel, and spreads the pivot row with it.
-// Rounds alternate between two sets of buffers, so one barrier a round is enough.
+// The sum, or the largest, of each of a panel's columns over all its warps, given to every warp
+// with the pivot row. Rounds alternate between two sets of buffers, so one barrier each is enough.
 #pragma once
 
 #include "_linalg/qr/blocked/strip.cuh"

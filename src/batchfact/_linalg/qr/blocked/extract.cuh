@@ -1,5 +1,5 @@
-// Copies R out of the factors, or clears the reflectors from under it. A warp takes a piece of a
-// column.
+// Copies R out of the factors, or clears the reflectors from under it (LAPACK's lacpy and laset).
+// A warp takes a piece of a column.
 #pragma once
 
 #include "_linalg/qr/blocked/problem.cuh"

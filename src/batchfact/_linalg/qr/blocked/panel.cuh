@@ -1,4 +1,5 @@
-// Householder QR of a panel of 32 columns that stays in the registers of a block or a cluster.
+// Householder QR of a panel of 32 columns, and the T of its I - V T V': LAPACK's geqr2 and larft.
+// The panel stays in the registers of a block or a cluster.
 //
 // A step needs one sum over all the panel's rows: the pivot column's tail times every column. That
 // gives the tail's norm, the projections of the later columns, and from the earlier columns the

@@ -1,4 +1,5 @@
-// CholeskyQR with Householder reconstruction, for float panels too tall to stay on chip.
+// The R and the reflectors of a float panel too tall to stay on chip, by CholeskyQR and Householder
+// reconstruction (LAPACK's orhr_col).
 //
 // The Gram matrix, in double, has the Cholesky factor R. Householder's steps on the panel's top
 // rows need nothing more than R, and come down to A - [R; 0] = V U with U upper triangular. The

@@ -1,4 +1,4 @@
-// A panel's reflectors and T, on their way from global memory to the tensor cores.
+// Copies the V and the T of a panel's I - V T V' to shared memory, and reads them as operands.
 #pragma once
 
 #include "_blas/operand.cuh"
@@ -29,7 +29,7 @@ struct StagedGroup {
     // By eighth of the reflectors, and half of the rows.
     alignas(16) T entries[4][2][8 * kFragment];
     // What replaces them when they must be split: by half of the reflectors, and half of the rows.
-    Stored<Operand> blocks[2][2];
+    Stored<Operand> fragments[2][2];
   };
 
   // Row i of a half, in reflector g + 8 c. Where both products read these very entries, a swizzle
@@ -90,16 +90,16 @@ struct StagedGroup {
       __syncwarp();
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        blocks[i / 2][i % 2].store(lane, Operand::of(own[i].times(kUnitHeight<Operand>)));
+        fragments[i / 2][i % 2].store(lane, Operand::of(own[i].times(kUnitHeight<Operand>)));
       }
     }
     __syncwarp();
   }
 
-  // A block of V'.
+  // A fragment of V'.
   DEVICE Operand operand(const Lane& lane, int of_reflectors, int of_rows) {
     if constexpr (Operand::kNeedsScaling) {
-      return blocks[of_reflectors][of_rows].load(lane, Side::kRight);
+      return fragments[of_reflectors][of_rows].load(lane, Side::kRight);
     } else {
       return Operand::of(fetched(lane, of_reflectors, of_rows));
     }
@@ -107,15 +107,15 @@ struct StagedGroup {
 
   DEVICE Operand transposed(const Lane& lane, int of_reflectors, int of_rows) {
     if constexpr (Operand::kNeedsScaling) {
-      return blocks[of_reflectors][of_rows].load(lane, Side::kRightTransposed);
+      return fragments[of_reflectors][of_rows].load(lane, Side::kRightTransposed);
     } else {
-      Fragment<T> block;
+      Fragment<T> fragment;
 #pragma unroll
       for (int e = 0; e < 8; ++e) {
         const int c = 2 * of_reflectors + e / 4, pair = 4 * of_rows + e / 2 % 2 * 2;
-        block.entry(e) = (&at(c, pair, 2 * lane.t + e % 2, lane.g / 2))[lane.g % 2];
+        fragment.entry(e) = (&at(c, pair, 2 * lane.t + e % 2, lane.g / 2))[lane.g % 2];
       }
-      return Operand::of(block);
+      return Operand::of(fragment);
     }
   }
 };
@@ -146,7 +146,7 @@ struct StagedTriangle {
   }
 
   // Of T', or of T itself.
-  DEVICE Fragment<T> block(const Lane& lane, int row, int col, bool itself) const {
+  DEVICE Fragment<T> fragment(const Lane& lane, int row, int col, bool itself) const {
     Fragment<T> found;
 #pragma unroll
     for (int e = 0; e < 8; ++e) {

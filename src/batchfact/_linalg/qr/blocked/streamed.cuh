@@ -1,4 +1,5 @@
-// Householder QR of a panel of any height, with one launch a column and no waiting between blocks.
+// Householder QR of a panel of any height, as LAPACK's geqr2. It takes one launch a column, so no
+// block waits for another.
 //
 // Launch k applies reflector k to the block's rows, and leaves in the scratch the block's share of
 // the next column's products with all later ones. Launch -1 does only the second half, and launch

@@ -1,5 +1,5 @@
-// For a strip too tall to stay on chip: adds up the W of all the parts of each item of
-// `update.cuh`, into the place of its first part.
+// W = V'C for a strip too tall to stay on chip: adds up the shares that the blocks of `update.cuh`
+// left in the scratch, into the place of the first.
 #pragma once
 
 #include "_linalg/qr/blocked/problem.cuh"

@@ -1,4 +1,4 @@
-// The T of a panel's I - V T V', from its taus and the Gram matrix V'V.
+// The T of a panel's I - V T V', from its taus and the Gram matrix V'V, as LAPACK's larft.
 #pragma once
 
 #include "_linalg/qr/blocked/problem.cuh"
@@ -9,7 +9,7 @@ struct TriangleSource {
   T tau[kPanel];
 };
 
-// LAPACK's larft. Rows of T are independent, so each lane of one warp makes one.
+// Rows of T are independent, so each lane of one warp makes one.
 template <typename T, typename Stored>
 DEVICE void write_triangle(const TriangleSource<T>& source, int count, Stored* triangle,
                            int order) {

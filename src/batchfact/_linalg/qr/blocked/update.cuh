@@ -1,8 +1,12 @@
-// Applies a sequence of panels to a strip C of 16 * TILES columns, on the tensor cores. The strip
-// stays in the registers of a block or a cluster from the first panel to the last; each warp
-// fetches its rows of the next panel as it finishes with those of this one. For each panel:
+// C <- (I - V T' V') C for each of a sequence of panels, as LAPACK's larfb: the update of the
+// trailing matrix. With T for T', and the last panel first, it forms Q or applies it (orgqr,
+// ormqr).
+//
+// A strip C of 16 * TILES columns stays in the registers of a block or a cluster from the first
+// panel to the last; each warp fetches its rows of the next panel as it finishes with those of this
+// one. For each panel, on the tensor cores:
 //   W = V'C     each warp over its own rows, then summed over the warps
-//   Y = -T'W    (or -T W when Q is formed), by two warps a tile
+//   Y = -T'W    by two warps a tile
 //   C += V Y    each warp over its own rows
 // All three are computed transposed, so that C and each result feed the next product as they lie.
 //
@@ -77,7 +81,7 @@ struct QrUpdate {
     if (slot == GROUPS - 1) end_batch_of_copies();
   }
 
-  DEVICE Fragment<T> block(int slot, int tile, int half) const {
+  DEVICE Fragment<T> fragment(int slot, int tile, int half) const {
     return fragment_of(c.runs[slot][2 * tile][half], c.runs[slot][2 * tile + 1][half]);
   }
 
@@ -102,7 +106,7 @@ struct QrUpdate {
         Operand left[kTogether][2];
 #pragma unroll
         for (int i = 0; i < 2 * kTogether; ++i) {
-          left[i / 2][i % 2] = Operand::of(block(slot, first + i / 2, i % 2));
+          left[i / 2][i % 2] = Operand::of(fragment(slot, first + i / 2, i % 2));
         }
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
@@ -159,7 +163,7 @@ struct QrUpdate {
       for (int e = 0; e < 8; ++e) w.entry(e) = shared.w.at(tile, 2 * k + e / 4, lane).at[e % 4];
       left[k] = Operand::of(w);
       right[k] =
-          Operand::of(shared.triangle.block(lane, lane.warp % 2, k, args.forms_q).times(kUnit));
+          Operand::of(shared.triangle.fragment(lane, lane.warp % 2, k, args.forms_q).times(kUnit));
     }
     Fragment<T> y = {};
     add_fragment_products(y, left, right, -1 / kUnit);
@@ -190,7 +194,7 @@ struct QrUpdate {
                             own.v[slot].transposed(lane, 1, half)};
 #pragma unroll
       for (int tile = first; tile < first + kTogether; ++tile) {
-        Fragment<T> sum = block(slot, tile, half);
+        Fragment<T> sum = fragment(slot, tile, half);
         add_fragment_products(sum, y[tile - first], v, 1 / kUnit);
         c.runs[slot][2 * tile][half] = run_of(sum, 0);
         c.runs[slot][2 * tile + 1][half] = run_of(sum, 1);

@@ -1,6 +1,8 @@
-// Householder QR of a matrix of up to M x N that stays in the registers of one team. At each step
-// the threads that own the next column make its reflector and pass it on, and every thread applies
-// it. Q is then built over the stored reflectors, last one first, as LAPACK's org2r does.
+// Householder QR of a matrix of up to M x N, and its Q: LAPACK's geqr2 and org2r.
+//
+// The matrix stays in the registers of one team. At each step the threads that own the next column
+// make its reflector and pass it on, and every thread applies it. Q is then built over the stored
+// reflectors, last one first.
 //
 // Steps run in phases during which the tile row and tile column of the diagonal stay the same:
 // phases are unrolled, so that registers have constant indices, and their steps are a loop.
