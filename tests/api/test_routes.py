@@ -48,8 +48,8 @@ def test_only_a_lone_large_float64_cholesky_goes_to_cusolver(device):
 
 
 def test_explain_refuses_an_unknown_call():
-    with pytest.raises(ValueError, match="'svd'"):
-        batchfact.explain("svd", torch.eye(2))
+    with pytest.raises(ValueError, match="'schur'"):
+        batchfact.explain("schur", torch.eye(2))
 
 
 def test_routes_respect_the_card(emulator):
@@ -143,3 +143,14 @@ def test_leaderboard_returns_what_a_contest_entry_does(any_device):
     assert_contract("geqrf", A, batchfact.leaderboard.qr(A), "fast")
     vectors, values = batchfact.leaderboard.eigh(A)
     assert_contract("eigh", A, (values, vectors), "fast")
+
+
+def test_explain_takes_the_tensors_of_a_solve_in_its_order(device):
+    L, B = torch.empty(300, 300, device=device), torch.empty(9, 300, 2, device=device)
+    assert batchfact.explain("solve_triangular", L, B).route == "halves"
+    assert batchfact.explain("solve_triangular", L, B.mT, left=False).route == "halves"
+    assert batchfact.explain("cholesky_solve", B[0], L).route == "torch"
+    with pytest.raises(RuntimeError, match="has 2 rows"):
+        batchfact.explain("solve_triangular", L, B.mT)
+    with pytest.raises(TypeError, match="one tensor"):
+        batchfact.explain("cholesky", L, B)

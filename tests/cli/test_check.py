@@ -22,7 +22,9 @@ def test_right_results_pass_and_are_tabled_by_route(device, capsys):
     assert main(["check", "--largest", "2", "--call", "cholesky", "geqrf", "eigvalsh"]) == 0
     printed = capsys.readouterr().out
     assert "cholesky float64 full thread" in printed
-    assert "\n0 of 324 cases failed" in printed
+    count = sum(len([*trials.names(x, H100, 2)]) for x in ("cholesky", "geqrf", "eigvalsh"))
+    assert count > 300
+    assert f"\n0 of {count} cases failed" in printed
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ SLOW = ("zero-rows-1024", "quarter-million", "expanded-batch", "65536")
 def test_hard_input(name, any_device):
     if name.endswith("zero-rows-1024") and backend.find(torch.device("cpu")):
         pytest.skip("it takes the emulator over a minute, and 256 rows take the same route")
+    if "large" in name and any_device.type == "cpu":
+        pytest.skip("only a GPU does it in good time")
     is_slow = any_device.type == "cpu" and any(words in name for words in SLOW)
     for precision in ("full",) if is_slow else ("full", "fast"):
         HARD_INPUTS[name](any_device, precision)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+import re
+import shutil
 import subprocess
 import sys
 
@@ -119,3 +121,26 @@ def test_an_entry_that_others_could_write_is_not_loaded(compiles):
     compiler.cubin(KERNEL, "sm_90a")
     assert len(compiles) == 2
     assert entry.stat().st_mode & 0o077 == 0
+
+
+def test_the_key_covers_only_the_headers_that_a_kernel_includes():
+    assert list(compiler.included(KERNEL.header)) == [
+        KERNEL.header,
+        *(f"_device/{name}.cuh" for name in ("tile", "team", "scalar", "intrinsics")),
+    ]
+
+
+def test_the_switches_for_work_on_kernels(compiles, tmp_path, monkeypatch, capsys):
+    plain = compiler.cubin(KERNEL, "sm_90a")
+    assert not capsys.readouterr().err
+    monkeypatch.setenv("BATCHFACT_LOG_COMPILES", "1")
+    monkeypatch.setenv("BATCHFACT_DUMP_DIR", str(tmp_path / "kept"))
+    assert compiler.cubin(KERNEL, "sm_90a") == plain
+    assert re.search(r"compiled CholeskyIn.* for sm_90a .*\d+ registers", capsys.readouterr().err)
+    kept = {path.suffix: path for path in (tmp_path / "kept").iterdir()}
+    assert ".entry batchfact_cholesky" in kept[".ptx"].read_text()
+    assert not shutil.which("nvdisasm") or "FFMA" in kept[".sass"].read_text()
+    monkeypatch.delenv("BATCHFACT_DUMP_DIR")
+    monkeypatch.setenv("BATCHFACT_LINE_INFO", "1")
+    assert b"registers.cuh" not in plain
+    assert b"registers.cuh" in compiler.cubin(KERNEL, "sm_90a")

@@ -12,7 +12,7 @@ CALLS = [
     batchfact.cholesky_jittered,
     lambda A: batchfact.qr(A, "r"),
     batchfact.geqrf,
-    lambda A: [batchfact.householder_product(A, A[..., 0, :3])],
+    lambda A: [batchfact.householder_product(A, A[..., 0, :30])],
     lambda A: [batchfact.eigvalsh(A)],
     batchfact.eigh_ex,
 ]

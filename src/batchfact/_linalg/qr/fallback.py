@@ -10,6 +10,8 @@ _MOST_ROWS_IN_FLOAT32 = 4096
 
 def factor(A: torch.Tensor, job: Job) -> tuple[torch.Tensor, torch.Tensor]:
     m, n = A.shape[-2:]
+    if A.is_meta and job == "geqrf":  # which torch lacks, and `warm` can reach
+        return A.new_empty(A.mT.shape).mT, A.new_empty((*A.shape[:-2], min(m, n)))
     if A.is_cpu and A.dtype == torch.float32 and m > max(_MOST_ROWS_IN_FLOAT32, 4 * n):
         first, second = factor(A.double(), job)
         return first.float(), second.float()
