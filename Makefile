@@ -16,7 +16,8 @@ run: $(READY)
 	$(PYTHON) examples/photograph.py
 
 test: $(READY)
-	$(PYTHON) -m pytest -q -n $(WORKERS) --maxprocesses 8
+	$(PYTHON) -m pytest -q -m alone tests/gpu
+	$(PYTHON) -m pytest -q -m 'not alone' -n $(WORKERS) --maxprocesses 8
 
 lint: $(READY)
 	$(PYTHON) -m ruff check .

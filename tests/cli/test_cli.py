@@ -1,6 +1,8 @@
 """`batchfact bench` and `batchfact doctor`, as a user runs them."""
 
 import json
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -108,7 +110,7 @@ def test_bad_usage_is_named(arguments, words, capsys):
     ("text", "words"),
     [
         ("[]", "not a record"),
-        ('{"version": 2, "device": "", "cases": []}', "version 2"),
+        ('{"version": 2}', "version 2"),
         ('{"version": 1, "device": "", "cases": [{}]}', "damaged"),
     ],
 )
@@ -151,6 +153,28 @@ def test_doctor_reports_and_advises(tmp_path, monkeypatch, capsys):
     assert "ok    NVRTC" in printed
     assert "Set BATCHFACT_CACHE_DIR" in printed
     assert ("trial kernel" if torch.cuda.is_available() else "torch sees none") in printed
+
+
+def test_doctor_finds_no_fault_with_rocm(monkeypatch, capsys):
+    def no_nvrtc():
+        raise RuntimeError("no NVRTC")
+
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr("batchfact._runtime.compiler.version", no_nvrtc)
+    assert main(["doctor"]) == 0
+    assert "ROCm 7.0" in capsys.readouterr().out
+
+
+def test_loading_a_record_needs_no_extras():
+    program = (
+        f"import sys; sys.path[:0] = {sys.path!r}\n"
+        "sys.modules.update(scipy=None, matplotlib=None, tqdm=None, numpy=None)\n"
+        f"from batchfact.cli import main; main(['bench', '--load', {str(RESULTS / 'rbf.json')!r}])"
+    )
+    assert "vendor" in subprocess.check_output([sys.executable, "-c", program], text=True)
 
 
 def test_a_sweep_reports_each_kind_of_cliff():

@@ -1,5 +1,7 @@
 """`batchfact warm` compiles all that the calls will launch."""
 
+import re
+
 import pytest
 import torch
 from checks import ON_GPU
@@ -64,6 +66,16 @@ def test_it_fills_the_cache_with_no_gpu(tmp_path, monkeypatch, capsys):
     assert (tmp_path / compiler.cache_key(kernel, "sm_90a")).exists()
 
 
+def test_it_takes_every_architecture_that_nvrtc_does(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("BATCHFACT_CACHE_DIR", str(tmp_path))
+    names = ["sm_{}{}".format(*x) for x in compiler.capabilities() if x >= (8, 0)]
+    assert main(["warm", "1", "--call", "geqrf", "--arch", "sm_90a", "compute_80", *names]) == 0
+    assert f"Compiled {len(names)} of {len(names)}" in capsys.readouterr().out
+    monkeypatch.setattr(compiler, "capabilities", lambda: [(8, 0)])
+    with pytest.raises(SystemExit, match="2"):
+        main(["warm", "1", "--arch", "sm_120"])
+
+
 def test_a_cache_that_keeps_nothing_fails_the_command(tmp_path, monkeypatch, capsys):
     (tmp_path / "file").touch()
     monkeypatch.setenv("BATCHFACT_CACHE_DIR", str(tmp_path / "file"))
@@ -77,6 +89,8 @@ def test_a_cache_that_keeps_nothing_fails_the_command(tmp_path, monkeypatch, cap
         ("0 --arch sm_80", "'0'"),
         ("2x3x4 --arch sm_80", "'2x3x4'"),
         ("9-8 --arch sm_80", "'9-8'"),
+        ("2 --arch sm_75", "one of sm_80, .*not 'sm_75'"),
+        ("2 --arch hopper", "not 'hopper'"),
         ("2 --jobs 0", "at least 1"),
         ("3x2 --call eigh --arch sm_80", "cannot take"),
     ]
@@ -85,4 +99,4 @@ def test_a_cache_that_keeps_nothing_fails_the_command(tmp_path, monkeypatch, cap
 def test_bad_usage_is_named(arguments, words, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["warm", *arguments.split()])
-    assert words in capsys.readouterr().err
+    assert re.search(words, capsys.readouterr().err)

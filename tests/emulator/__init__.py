@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import platform
+import struct
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -88,6 +89,12 @@ class Emulator:
         # All the blocks of a launch run at once, which exposes a missing wait.
         self.interleaved = False
 
+    def share(self):
+        return self.card
+
+    def is_confined(self):
+        return False
+
     def allocator(self, shape, strides, dtype):
         return lambda: poisoned(torch.empty_strided(shape, strides, dtype=dtype))
 
@@ -136,6 +143,6 @@ class Emulator:
             address = table.data_ptr()
             self.launcher(program.fill_table(slots))(1, program.table_arguments(address, addresses))
             for step in self._in_order(steps):
-                self._launch(step, step.packed(address))
+                self._launch(step, struct.pack("q", address) + bytes(step.arguments)[8:])
 
         return run

@@ -109,6 +109,9 @@ def test_graphs_are_dropped_past_their_limit(device, monkeypatch):
     batchfact.clear_caches()
     inputs = [sample("qr", 1, n, device=device) for n in (200, 204, 208)]
     results = [batchfact.qr(A) for A in inputs * 3]
+    before = set(replay._graphs)
+    results[-1:] = [batchfact.qr(inputs[-1]) for _ in range(replay.RUNS_TO_EARN_A_PLACE)][-1:]
     assert len(replay._graphs) == 2
+    assert set(replay._graphs) != before
     for first, last in zip(results, results[6:], strict=False):
         assert_same(last, first)

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(ON_GPU, reason="on a GPU, the other tests compil
 
 # A few spilled words are the price of filling the registers with the matrix.
 MOST_STACK_BYTES = 96
-TUNED = ("sm_90", "sm_86")
+TUNED = ("sm_90", "sm_86", "sm_120")
 BOTH = (torch.float32, torch.float64)
 
 
@@ -71,6 +71,7 @@ def figure(words, log):
     [
         *planned("sm_90", EVERY_BUCKET + EVERY_SOURCE + LARGEST + UNALIGNED, BOTH),
         *planned("sm_86", EVERY_SOURCE + LARGEST + UNALIGNED, BOTH),
+        *planned("sm_120", EVERY_SOURCE + LARGEST + UNALIGNED, BOTH),
         *planned("sm_80", EVERY_SOURCE, BOTH[:1]),
         # These have the shared memory of a tuned card, so what fits there fits here.
         *(

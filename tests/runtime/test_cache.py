@@ -144,3 +144,9 @@ def test_the_switches_for_work_on_kernels(compiles, tmp_path, monkeypatch, capsy
     monkeypatch.setenv("BATCHFACT_LINE_INFO", "1")
     assert b"registers.cuh" not in plain
     assert b"registers.cuh" in compiler.cubin(KERNEL, "sm_90a")
+
+
+def test_a_virtual_architecture_gives_ptx_for_the_driver(compiles):
+    code = compiler.cubin(KERNEL, "compute_86")
+    assert b".target sm_86" in code
+    assert code.endswith(b"\0")

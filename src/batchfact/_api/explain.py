@@ -1,4 +1,4 @@
-"""Says which way a call would go, without compiling or running anything."""
+"""Says which way a call would go, without running anything."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -36,7 +36,7 @@ def explain(
     left: bool = True,
     precision: Precision = "full",
 ) -> Explanation:
-    """Says which route a call would take, and why. It compiles and runs nothing.
+    """Says which route a call would take, and why. It runs nothing.
 
     Args:
         call: The name of a function under `batchfact`, as "qr" or "symmetric.sqrtm".

@@ -17,6 +17,12 @@ from batchfact._runtime.program import Runner, Step
 class Backend(Protocol):
     card: Card
 
+    def share(self) -> Card:
+        """The part of the card that work on the current stream can have."""
+
+    def is_confined(self) -> bool:
+        """Whether other streams can have more."""
+
     def allocator(self, shape: Sizes, strides: Sizes, dtype: torch.dtype) -> Allocator: ...
 
     def launcher(self, kernel: Kernel) -> Launcher: ...

@@ -1,16 +1,21 @@
 """The parts of a prepared call: all is worked out but the tensors, so repeating it costs little."""
 
+import functools
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import torch
 
 from batchfact._runtime import backend, packing
+from batchfact._runtime.card import Card
 from batchfact._runtime.gpu import Allocator
 from batchfact._runtime.kernel import Kernel
 from batchfact._runtime.layout import column_major_strides, dense_strides
 
 # A launch that lacks only the addresses of its tensors.
 Bound = Callable[..., None]
+
+_Result = TypeVar("_Result")
 
 
 def matrices(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Allocator:
@@ -30,3 +35,11 @@ def bind(
     launch = backend.of(device).launcher(kernel)
     pack, constants = packing.split(arguments, *names)
     return lambda *addresses: launch(blocks, pack(*addresses) + constants)
+
+
+def for_each_share(
+    prepare: Callable[[Card], Callable[..., _Result]], device: torch.device
+) -> Callable[..., _Result]:
+    """For a plan that counts on multiprocessors or clusters: one for each stream's part of them."""
+    prepared, share = functools.cache(prepare), backend.of(device).share
+    return lambda *tensors: prepared(share())(*tensors)

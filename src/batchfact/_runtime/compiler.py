@@ -26,7 +26,7 @@ _INCLUDE = re.compile(rb'^#include "(.+)"', re.MULTILINE)
 
 @dataclass(frozen=True)
 class Compiled:
-    cubin: bytes
+    cubin: bytes  # or PTX again, for a virtual architecture: the driver loads either
     ptx: bytes
     log: str  # has the counts of registers and spills
 
@@ -54,6 +54,10 @@ def _check(reply: tuple[Any, ...]) -> Any:
 def version() -> tuple[int, int]:
     _, major, minor = _nvrtc().nvrtcVersion()
     return major, minor
+
+
+def capabilities() -> list[tuple[int, int]]:
+    return [divmod(number, 10) for number in _check(_nvrtc().nvrtcGetSupportedArchs())]
 
 
 def _is_on(switch: str) -> bool:
@@ -95,7 +99,9 @@ def compile_kernel(kernel: Kernel, architecture: str) -> Compiled:
             raise RuntimeError(
                 f"batchfact: {kernel.c_type} did not compile for {architecture}:\n{log}"
             )
-        return Compiled(_output(program, "CUBIN"), _output(program, "PTX").rstrip(b"\0"), log)
+        ptx = _output(program, "PTX")
+        code = ptx if architecture.startswith("compute") else _output(program, "CUBIN")
+        return Compiled(code, ptx.rstrip(b"\0"), log)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
@@ -110,6 +116,8 @@ def _keep(kernel: Kernel, compiled: Compiled, stem: Path) -> None:
     files = {".cu": kernel.source.encode(), ".log": compiled.log.encode(), ".ptx": compiled.ptx}
     for suffix, content in (files | {".cubin": compiled.cubin}).items():
         stem.with_suffix(suffix).write_bytes(content)
+    if not compiled.cubin.startswith(b"\x7fELF"):
+        return
     if nvdisasm := shutil.which("nvdisasm"):
         command = [nvdisasm, "--print-line-info", str(stem.with_suffix(".cubin"))]
         stem.with_suffix(".sass").write_bytes(subprocess.check_output(command))

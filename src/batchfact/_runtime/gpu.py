@@ -1,18 +1,28 @@
 """Loads kernels onto a GPU and launches them on torch's current stream."""
 
+import contextlib
 import functools
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import addressof, c_char_p
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from batchfact._runtime import compiler, replay, torch_private
-from batchfact._runtime.card import Card
-from batchfact._runtime.driver_api import check, driver, stream_of
+from batchfact._runtime import compiler, replay, share, torch_private
+from batchfact._runtime.card import OLDEST_CAPABILITY, Card
+from batchfact._runtime.driver_api import (
+    DriverOutOfMemoryError,
+    beside_captures,
+    check,
+    driver,
+    stream_of,
+)
 from batchfact._runtime.kernel import Kernel, Launcher
+from batchfact._runtime.launches import Launches
 from batchfact._runtime.program import Runner, Step, fill_table
 
 Allocator = Callable[[], torch.Tensor]
@@ -29,46 +39,121 @@ def poisoned(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
+def _card_of(index: int) -> Card:
+    found: Any = torch.cuda.get_device_properties(index)
+    sizes = (found.multi_processor_count, found.shared_memory_per_block_optin, found.total_memory)
+    card = Card(found.name, (found.major, found.minor), *sizes)
+    if card.capability < OLDEST_CAPABILITY:
+        return card
+    try:
+        card = card.as_nearest_of(compiler.capabilities())
+    except RuntimeError:  # there is no NVRTC, which the first kernel will say
+        return card
+    if card.refusal:
+        warnings.warn(f"batchfact sends every call to torch: {card.refusal}", stacklevel=2)
+    return card
+
+
+def _compiled(kernels: Sequence[Kernel], architecture: str) -> list[bytes]:
+    """Side by side, unless the main thread has ended: Python then starts no more work in a pool."""
+    code, futures = functools.partial(compiler.cubin, architecture=architecture), {}
+    with ThreadPoolExecutor() as pool:
+        with contextlib.suppress(RuntimeError):
+            for kernel in kernels[1:]:
+                futures[kernel] = pool.submit(code, kernel)
+        return [futures[x].result() if x in futures else code(x) for x in kernels]
+
+
 class Gpu:
     def __init__(self, index: int) -> None:
-        properties: Any = torch.cuda.get_device_properties(index)
-        self.card = Card(
-            properties.name,
-            (properties.major, properties.minor),
-            properties.multi_processor_count,
-            properties.shared_memory_per_block_optin,
-            properties.total_memory,
-        )
+        self.card = _card_of(index)
         self._index = index
         self._functions: dict[Kernel, Any] = {}
         self._loading = threading.Lock()
+        self._shares: dict[tuple[Card, int, int], Card] = {}
 
     @functools.cached_property
-    def _context(self) -> Any:
-        device = check(driver().cuDeviceGet(self._index), "finding the GPU")
-        return check(driver().cuDevicePrimaryCtxRetain(device), "opening the GPU")
+    def _device(self) -> Any:
+        return check(driver().cuDeviceGet(self._index), "finding the GPU")
 
-    def _in_context(self, function: Any, *arguments: Any) -> Any:
-        check(driver().cuCtxPushCurrent(self._context), "selecting the GPU")
+    @functools.cached_property
+    def _primary(self) -> Any:
+        return check(driver().cuDevicePrimaryCtxRetain(self._device), "opening the GPU")
+
+    def _in_context(self, green: Any, function: Any, *arguments: Any) -> Any:
+        """The green one, or else the primary."""
+        api, doing = driver(), "selecting the GPU"
+        context = self._primary if green is None else check(api.cuCtxFromGreenCtx(green), doing)
+        check(api.cuCtxPushCurrent(context), doing)
         try:
             return function(*arguments)
         finally:
-            driver().cuCtxPopCurrent()
+            api.cuCtxPopCurrent()
 
-    def _load(self, kernel: Kernel, cubin: bytes) -> Any:
+    def _stream(self) -> tuple[Any, Any]:
+        """torch's current one, and its green context if it has one."""
+        handle = torch_private.current_raw_stream(self._index)
+        is_of_this_gpu = handle or torch_private.current_device() == self._index
+        stream = stream_of(handle)
+        return stream, share.green_context(stream) if is_of_this_gpu else None
+
+    def _with_memory(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """For what takes memory from the driver, all of which torch's cache may be holding."""
+
+        def attempt() -> Any:
+            with beside_captures():
+                return function(*arguments)
+
+        try:
+            return self._in_context(None, attempt)
+        except DriverOutOfMemoryError:
+            torch.cuda.empty_cache()
+            return self._in_context(None, attempt)
+
+    def _load(self, kernel: Kernel, code: bytes) -> Any:
         api, doing = driver(), f"loading {kernel.c_type}"
-        module = check(api.cuModuleLoadData(cubin), doing)
+        module = check(api.cuModuleLoadData(code), doing)
         function = check(api.cuModuleGetFunction(module, kernel.name.encode()), doing)
-        limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        check(api.cuFuncSetAttribute(function, limit, kernel.dynamic_shared_bytes), doing)
+        self._allow_shared(function, kernel.dynamic_shared_bytes)
         return function
 
+    def _allow_shared(self, function: Any, shared_bytes: int) -> None:
+        limit = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        check(driver().cuFuncSetAttribute(function, limit, shared_bytes), "sizing shared memory")
+
     def _ensure_loaded(self, kernels: Iterable[Kernel]) -> None:
-        with self._loading, ThreadPoolExecutor() as pool:
-            missing = list(set(kernels) - self._functions.keys())
-            cubins = pool.map(compiler.cubin, missing, [self.card.architecture] * len(missing))
-            for kernel, cubin in zip(missing, cubins, strict=True):
-                self._functions[kernel] = self._in_context(self._load, kernel, cubin)
+        with self._loading:
+            if missing := list(set(kernels) - self._functions.keys()):
+                codes = _compiled(missing, self.card.architecture)
+                for kernel, code in zip(missing, codes, strict=True):
+                    self._functions[kernel] = self._with_memory(self._load, kernel, code)
+
+    def _largest_cluster(self, stream: Any, green: Any, multiprocessors: int) -> int:
+        if self.card.largest_cluster == 1:
+            return 1
+        self._ensure_loaded([probe := fill_table(1)])
+        function, shared = self._functions[probe], self.card.shared_bytes
+        self._in_context(None, self._allow_shared, function, shared)
+        most = min(multiprocessors, self.card.largest_cluster)
+        size: int = self._in_context(green, share.largest_cluster, function, shared, stream, most)
+        return size
+
+    def share(self) -> Card:
+        stream, green = self._stream()
+        # A later green context can have the handle of one that is gone, so they are counted anew.
+        count = 0 if green is None else share.multiprocessors(self._device, green)
+        key = (self.card, int(green or 0), count)
+        if (found := self._shares.get(key)) is None:
+            count = min(self.card.multiprocessors, share.multiprocessors(self._device, green))
+            cluster = self._largest_cluster(stream, green, count)
+            found = replace(self.card, multiprocessors=count)
+            if cluster < found.largest_cluster:
+                found = replace(found, cluster_limit=cluster)
+            self._shares[key] = found
+        return found
+
+    def is_confined(self) -> bool:
+        return self._stream()[1] is not None
 
     def allocator(self, shape: Sizes, strides: Sizes, dtype: torch.dtype) -> Allocator:
         index, current_device = self._index, torch_private.current_device
@@ -95,13 +180,26 @@ class Gpu:
             call = (function, blocks, 1, 1, threads, 1, 1, shared, stream, address, 0)
             # A thread that has not used CUDA yet has no context, and its launch is refused.
             if current_device() != index or launch_kernel(*call)[0]:
-                check(self._in_context(launch_kernel, *call), f"launching {kernel.c_type}")
+                reply = self._in_context(self._stream()[1], launch_kernel, *call)
+                check(reply, f"launching {kernel.c_type}")
 
         return launch
 
+    @functools.cached_property
+    def _tables(self) -> replay.Tables:
+        tables: replay.Tables = self._with_memory(replay.Tables)
+        return tables
+
     def runner(self, steps: Sequence[Step], slots: int) -> Runner:
         self._ensure_loaded([fill_table(slots), *(step.kernel for step in steps)])
-        starts_early = self.card.capability >= (9, 0)
+        launches = Launches(steps, self._functions, can_start_early=self.card.capability >= (9, 0))
         fill = self.launcher(fill_table(slots))
-        program = replay.Program(steps, self._functions, fill, self._index, starts_early)
-        return functools.partial(self._in_context, program.run)
+        program = replay.Program(launches, fill, self._tables, self._index)
+
+        def run(addresses: Sequence[int]) -> None:
+            stream, green = self._stream()
+            # A graph would belong to the green context, which its owner may end at any time.
+            way = program.run if green is None else program.run_plainly
+            self._in_context(green, way, stream, addresses)
+
+        return run

@@ -40,13 +40,6 @@ class Step:
     def __post_init__(self) -> None:
         assert type(self.arguments) is self.kernel.arguments
 
-    @functools.cached_property
-    def _after_table(self) -> bytes:
-        return bytes(self.arguments)[8:]
-
-    def packed(self, table: int) -> bytes:
-        return struct.pack("q", table) + self._after_table
-
 
 def table_size(slots: int) -> int:
     return round_up(slots, _SLOTS_A_SIZE)

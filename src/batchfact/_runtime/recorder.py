@@ -16,6 +16,12 @@ class Recorder:
         self.card = card
         self.kernels: dict[Kernel, None] = {}  # a set that keeps its order
 
+    def share(self) -> Card:
+        return self.card
+
+    def is_confined(self) -> bool:
+        return False
+
     def allocator(self, shape: Sizes, strides: Sizes, dtype: torch.dtype) -> Allocator:
         return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device="meta")
 

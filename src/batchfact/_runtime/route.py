@@ -46,6 +46,8 @@ def card_or_torch(shape: Sequence[int], dtype: torch.dtype, device: torch.device
         return to_torch(f"the kernels run on NVIDIA GPUs, and the input is on {device}")
     if found.card.capability < OLDEST_CAPABILITY:
         return to_torch(f"the kernels need sm_80 or newer, and this is {found.card.architecture}")
+    if found.card.refusal:
+        return to_torch(found.card.refusal)
     if dtype not in SCALARS:
         return to_torch(f"the kernels are real, and the input is {dtype}")
     if 0 in shape:

@@ -67,6 +67,11 @@ class Acceleration:
         return "\n".join(lines) or "no calls"
 
 
+class _Thread(threading.local):
+    is_in_ours = False
+
+
+_thread = _Thread()
 _lock = threading.Lock()
 _active: list[Acceleration] = []
 _libraries: list[torch.library.Library] = []  # dropping one would silently end its overrides
@@ -112,6 +117,9 @@ def _kernel(
     *args: Any,
     **options: Any,
 ) -> Any:
+    # A call that was taken can still need torch, as on a stream with too small a part of the card.
+    if _thread.is_in_ours:
+        return original(*args, **options)
     latest = _active[-1:]
     fast = bool(latest) and latest[0]._is_fast
     kinds = [
@@ -129,7 +137,11 @@ def _kernel(
             (handle.taken if prepared else handle.passed)[call] += 1
     if prepared is None:
         return original(*args, **options)
-    results = prepared()(*args)
+    _thread.is_in_ours = True
+    try:
+        results = prepared()(*args)
+    finally:
+        _thread.is_in_ours = False
     return _deliver(call.name, results, [options[name] for name in outputs]) if outputs else results
 
 

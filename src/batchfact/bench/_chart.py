@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 
 from batchfact.bench import _record
 
-FORMATS = (".png", ".svg", ".pdf")
 _OWN_KERNEL, _SENT_TO_TORCH = "#1f6fb2", "#999999"
 
 

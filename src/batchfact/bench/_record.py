@@ -39,13 +39,15 @@ def save(record: Record, path: Path) -> None:
 
 def load(path: Path) -> Record:
     try:
-        record = json.loads(path.read_bytes())
+        record: Record = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise ValueError(f"cannot read {path} as a benchmark record: {error}") from error
-    if not isinstance(record, dict) or not {"version", "cases", "device"} <= record.keys():
-        raise ValueError(f"{path} is not a record written by `batchfact bench --json`")
-    if record["version"] != VERSION:
+    keys = record.keys() if isinstance(record, dict) else set()
+    # First, since another version may have other keys.
+    if "version" in keys and record["version"] != VERSION:
         raise ValueError(f"{path} has version {record['version']!r}; this release reads {VERSION}")
+    if not {"version", "cases", "device"} <= keys:
+        raise ValueError(f"{path} is not a record written by `batchfact bench --json`")
     return record
 
 

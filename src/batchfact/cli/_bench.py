@@ -6,7 +6,7 @@ import math
 import os
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,12 @@ from batchfact.bench._subjects import SUBJECTS
 from batchfact.bench._suites import SUITES, Case
 
 _EXTRA_PACKAGES = ("matplotlib", "scipy", "tqdm")
+_CHART_FORMATS = (".png", ".svg", ".pdf")
 _SECONDS_EACH, _QUICK_SECONDS_EACH = 0.25, 0.05
 
 
-def missing_packages() -> list[str]:
-    return [name for name in _EXTRA_PACKAGES if importlib.util.find_spec(name) is None]
+def missing_packages(names: Sequence[str] = _EXTRA_PACKAGES) -> list[str]:
+    return [name for name in names if importlib.util.find_spec(name) is None]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -90,10 +91,8 @@ def _cases(options: argparse.Namespace, suite: str, device: torch.device) -> lis
 
 
 def _check_destinations(options: argparse.Namespace) -> None:
-    from batchfact.bench import _chart
-
-    if options.chart and options.chart.suffix.lower() not in _chart.FORMATS:
-        raise ValueError(f"--chart {options.chart} must end in one of {', '.join(_chart.FORMATS)}")
+    if options.chart and options.chart.suffix.lower() not in _CHART_FORMATS:
+        raise ValueError(f"--chart {options.chart} must end in one of {', '.join(_CHART_FORMATS)}")
     for path in filter(None, (options.json, options.chart)):
         if path.is_dir() or not os.access(path.parent, os.W_OK):
             raise ValueError(f"cannot write {path}: it must be a file in a writable folder")
@@ -155,13 +154,14 @@ def _reload(options: argparse.Namespace) -> _record.Record:
 
 def run(options: argparse.Namespace) -> int:
     """Returns 1 if any of batchfact's own results is wrong."""
-    if missing := missing_packages():
+    needed = ["matplotlib"] * bool(options.chart) + ["scipy", "tqdm"] * (not options.load)
+    if missing := missing_packages(needed):
         raise ValueError(f"the benchmark needs more packages: pip install {' '.join(missing)}")
-    from batchfact.bench import _chart
-
     _check_destinations(options)
     record = _reload(options) if options.load else _measure(options)
     print("", *_report.summary(record), sep="\n")
     if options.chart:
+        from batchfact.bench import _chart
+
         _chart.draw(record, options.chart)
     return 0 if all(map(_record.is_correct, record["cases"])) else 1

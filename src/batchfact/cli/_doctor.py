@@ -24,12 +24,16 @@ class Finding(NamedTuple):
 def _torch() -> Finding:
     if torch.version.cuda:
         return Finding("ok", "torch", f"{torch.__version__}, built for CUDA {torch.version.cuda}")
+    if torch.version.hip:
+        found = f"{torch.__version__}, built for ROCm {torch.version.hip}"
+        return Finding("note", "torch", found, "Every call goes to torch: the kernels need CUDA.")
     advice = "Every call goes to torch. For the kernels, install a CUDA build: see pytorch.org."
     return Finding("note", "torch", f"{torch.__version__}, built without CUDA", advice)
 
 
 def _compiler() -> Iterator[Finding]:
-    level: Literal["note", "FAULT"] = "FAULT" if torch.cuda.is_available() else "note"
+    has_nvidia_gpu = torch.version.cuda and torch.cuda.is_available()
+    level: Literal["note", "FAULT"] = "FAULT" if has_nvidia_gpu else "note"
     major = (torch.version.cuda or "13").split(".")[0]
     try:
         yield Finding("ok", "cuda-bindings", importlib.metadata.version("cuda-bindings"))
@@ -58,12 +62,13 @@ def _gpu(index: int) -> Finding:
     try:
         A = torch.tensor([[4.0, 2.0], [2.0, 10.0]], device=f"cuda:{index}")
         explanation = batchfact.explain("cholesky", A)
+        if explanation.route == "torch":
+            advice = f"Every call goes to torch: {explanation.reason}."
+            return Finding("note", subject, name, advice)
         factor = batchfact.cholesky(A).tolist()
     except RuntimeError as error:
         advice = "Fix any fault above. Otherwise check that the driver supports torch's CUDA."
         return Finding("FAULT", subject, f"{name}: {error}", advice)
-    if explanation.route == "torch":
-        return Finding("note", subject, name, f"Every call goes to torch: {explanation.reason}.")
     if factor != [[2, 0], [1, 3]]:
         return Finding("FAULT", subject, f"{name}: a trial kernel gave {factor}", "Report this.")
     return Finding("ok", subject, f"{name}; a trial kernel gave the right result")

@@ -13,7 +13,7 @@ import torch
 from batchfact._api import kernels
 from batchfact._linalg.registry import CALLS
 from batchfact._runtime import backend, cache, compiler
-from batchfact._runtime.card import KNOWN_CARDS, OLDEST_CAPABILITY, Card
+from batchfact._runtime.card import OLDEST_CAPABILITY, Card, name_of, typical_card
 from batchfact._runtime.kernel import Kernel
 
 _BAR_WIDTH = 30
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--call", nargs="+", choices=CALLS, default=list(CALLS), metavar="CALL",
         help=f"any of {', '.join(CALLS)} (default: all)")  # fmt: skip
-    add("--arch", nargs="+", choices=KNOWN_CARDS, help="(default: those of this machine's GPUs)")
+    add("--arch", nargs="+", metavar="SM", help="as sm_90 (default: those of this machine's GPUs)")
     add(
         "--jobs",
         type=int,
@@ -53,12 +53,22 @@ def _parse_size(text: str) -> tuple[int, int] | range:
 
 
 def _cards(names: list[str] | None) -> list[Card]:
-    if names:
-        return [KNOWN_CARDS[name] for name in names]
-    backends = (backend.find(torch.device("cuda", i)) for i in range(torch.cuda.device_count()))
-    if cards := [x.card for x in backends if x and x.card.capability >= OLDEST_CAPABILITY]:
+    try:
+        known = {name_of(x): x for x in compiler.capabilities() if x >= OLDEST_CAPABILITY}
+    except RuntimeError as error:
+        raise ValueError(str(error)) from error
+    if not names:
+        found = (backend.find(torch.device("cuda", i)) for i in range(torch.cuda.device_count()))
+        cards = [x.card for x in found if x and name_of(x.card.capability) in known]
+        if not cards:
+            raise ValueError(f"no GPU here takes the kernels, so give --arch: {', '.join(known)}")
         return cards
-    raise ValueError(f"no GPU here takes the kernels, so give --arch: {', '.join(KNOWN_CARDS)}")
+    # A card gets the kernels that suit it, whichever variant of its name is given.
+    plain = [re.sub(r"(?:sm|compute)_(\d+)[af]?", r"sm_\1", name) for name in names]
+    for name, given in zip(plain, names, strict=True):
+        if name not in known:
+            raise ValueError(f"with this NVRTC, --arch is one of {', '.join(known)}; not {given!r}")
+    return [typical_card(known[name]) for name in plain]
 
 
 def _kernels_for(

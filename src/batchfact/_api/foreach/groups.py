@@ -13,6 +13,7 @@ from batchfact._api.calls import SERVED
 from batchfact._api.foreach import padding
 from batchfact._linalg.operation import Shape
 from batchfact._linalg.padding import Padder
+from batchfact._runtime import backend
 from batchfact._runtime.tensors import is_traced, needs_dispatcher
 from batchfact._runtime.torch_private import tree_flatten, tree_leaves, tree_unflatten
 from batchfact._torch import failures
@@ -51,6 +52,13 @@ def _unstack(batched: Any, count: int) -> list[Any]:
     # Autograd would refuse an in-place change to one of several views.
     columns = [[x.clone() if x.requires_grad else x for x in column] for column in columns]
     return [tree_unflatten(each, structure) for each in zip(*columns, strict=True)]
+
+
+def _has_streams_to_spare(device: torch.device) -> bool:
+    """torch's other streams have the whole card, so they would leave a green context."""
+    if (found := backend.find(device)) and found.is_confined():
+        return False
+    return device.type in ("cuda", "cpu")
 
 
 @functools.cache
@@ -128,7 +136,7 @@ def run(
         return results
 
     checks = []
-    overlaps = is_plain and len(groups) > 1 and tensors[0].device.type in ("cuda", "cpu")
+    overlaps = is_plain and len(groups) > 1 and _has_streams_to_spare(tensors[0].device)
     with contextlib.ExitStack() as stack:
         streams: list[Any] = [contextlib.nullcontext()] * len(groups)
         if overlaps:

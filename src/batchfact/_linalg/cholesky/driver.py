@@ -9,7 +9,8 @@ import torch
 from batchfact._linalg.cholesky import fallback, jitter, plan
 from batchfact._linalg.cholesky.blocked import tiles
 from batchfact._linalg.cholesky.on_chip import jittered, registers
-from batchfact._runtime import backend, chunks
+from batchfact._runtime import call, chunks
+from batchfact._runtime.card import Card
 from batchfact._runtime.layout import Layout
 from batchfact._runtime.memo import remembered
 
@@ -31,8 +32,10 @@ def prepare(
         return registers.prepare(route, layout, shape, dtype, device, upper)
     if chunked := chunks.if_needed(lambda A: factor(A, upper, fast), shape, dtype, device, 1):
         return chunked
-    problem = plan.problem(layout, dtype, upper, fast, backend.of(device).card)
-    return tiles.prepare(problem, shape, device)
+    return call.for_each_share(
+        lambda card: tiles.prepare(plan.problem(layout, dtype, upper, fast, card), shape, device),
+        device,
+    )
 
 
 @remembered
@@ -53,8 +56,15 @@ def _prepare_jittered(
         return jittered.prepare(route, layout, shape, dtype, device, (upper, first, retries))
     if chunked := chunks.if_needed(lambda A: factor_jittered(A, *options), shape, dtype, device, 1):
         return chunked
-    problem = plan.problem(layout, dtype, upper, fast, backend.of(device).card)
-    return tiles.prepare(replace(problem, jitters=jitter.amounts(first, retries)), shape, device)
+
+    def in_tiles(card: Card) -> Callable[..., jitter.Results]:
+        problem, amounts = (
+            plan.problem(layout, dtype, upper, fast, card),
+            jitter.amounts(first, retries),
+        )
+        return tiles.prepare(replace(problem, jitters=amounts), shape, device)
+
+    return call.for_each_share(in_tiles, device)
 
 
 def factor(A: torch.Tensor, upper: bool, fast: bool) -> tuple[torch.Tensor, torch.Tensor]:

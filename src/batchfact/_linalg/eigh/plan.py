@@ -8,6 +8,7 @@ from batchfact._linalg.eigh.blocked.problem import MOST_WARPS, Problem, Schedule
 from batchfact._linalg.eigh.on_chip import jacobi, tridiagonal
 from batchfact._linalg.qr import plan as qr_plan
 from batchfact._linalg.qr.blocked.problem import PANEL
+from batchfact._runtime import backend
 from batchfact._runtime.card import Card
 from batchfact._runtime.kernel import Team
 from batchfact._runtime.layout import Layout, ceil_div, round_up
@@ -45,7 +46,9 @@ def plan(n: int, dtype: torch.dtype, vectors: bool, card: Card) -> Route:
     if n > LARGEST_ORDER:
         return to_torch(f"above an order of {LARGEST_ORDER}, two stages lose too much accuracy")
     if n > (largest := card.multiprocessors * MOST_WARPS[dtype] * PANEL):
-        return to_torch(f"this card's registers hold the band of an order up to {largest}")
+        return to_torch(
+            f"{card.multiprocessors} multiprocessors hold a band of order {largest} at most"
+        )
     return Route("stages", f"a matrix of order {n} does not fit in one block of this card")
 
 
@@ -78,4 +81,7 @@ def problem(layout: Layout, dtype: torch.dtype, vectors: bool, card: Card) -> Pr
 
 def route(shape: Sequence[int], dtype: torch.dtype, device: torch.device, vectors: bool) -> Route:
     card = card_or_torch(shape, dtype, device)
-    return card if isinstance(card, Route) else plan(shape[-1], dtype, vectors, card)
+    if isinstance(card, Route):
+        return card
+    way = plan(shape[-1], dtype, vectors, card)
+    return way if way.kernel else plan(shape[-1], dtype, vectors, backend.of(device).share())

@@ -7,17 +7,15 @@ import torch
 from batchfact._linalg.qr import fallback, plan
 from batchfact._linalg.qr.blocked import buffers
 from batchfact._linalg.qr.blocked.problem import Problem
-from batchfact._linalg.qr.job import Factorizer, Job, Multiplier
+from batchfact._linalg.qr.job import Factorizer, Job, Multiplier, inner_size
 from batchfact._linalg.qr.on_chip import registers
-from batchfact._runtime import backend, chunks
+from batchfact._runtime import call, chunks
+from batchfact._runtime.card import Card
 from batchfact._runtime.memo import remembered
 
 
-def _problem(
-    shape: torch.Size, reflectors: int, dtype: torch.dtype, device: torch.device
-) -> Problem:
-    sizes, card = (shape[:-2].numel(), shape[-2], shape[-1]), backend.of(device).card
-    return plan.problem(*sizes, reflectors, dtype, card)
+def _problem(shape: torch.Size, reflectors: int, dtype: torch.dtype, card: Card) -> Problem:
+    return plan.problem(shape[:-2].numel(), shape[-2], shape[-1], reflectors, dtype, card)
 
 
 @remembered
@@ -33,10 +31,15 @@ def _prepare(
         return functools.partial(fallback.factor, job=job)
     if route.kernel:
         return registers.prepare(route, job, shape, strides, dtype, device)
-    if chunked := chunks.if_needed(lambda A: factor(A, job), shape, dtype, device, 2):
+    (m, n), in_chunks = shape[-2:], functools.partial(factor, job=job)
+    results = inner_size(job, m, n) * (m + n)
+    if chunked := chunks.if_needed(in_chunks, shape, dtype, device, 2, result_entries=results):
         return chunked
-    problem = _problem(shape, min(shape[-2:]), dtype, device)
-    return buffers.prepare(job, problem, shape, strides, device)
+
+    def blocked(card: Card) -> Factorizer:
+        return buffers.prepare(job, _problem(shape, min(m, n), dtype, card), shape, strides, device)
+
+    return call.for_each_share(blocked, device)
 
 
 @remembered
@@ -57,8 +60,12 @@ def _prepare_product(
         )
     if chunked := chunks.if_needed(multiply, shape, dtype, device, 2):
         return chunked
-    problem = _problem(shape, reflectors, dtype, device)
-    return buffers.prepare_product(problem, shape, strides, device)
+
+    def blocked(card: Card) -> Multiplier:
+        problem = _problem(shape, reflectors, dtype, card)
+        return buffers.prepare_product(problem, shape, strides, device)
+
+    return call.for_each_share(blocked, device)
 
 
 def factor(A: torch.Tensor, job: Job) -> tuple[torch.Tensor, torch.Tensor]:
