@@ -79,13 +79,19 @@ def test_a_capture_in_another_thread_survives_early_calls(call, n, device):
     batchfact.clear_caches()
 
     def capture():
-        with torch.cuda.graph(graph):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin()
             x.add_(1)
             began.set()
             called.wait()
             x.add_(1)
+            graph.capture_end()
 
     with ThreadPoolExecutor(1) as thread, torch.cuda.stream(stream):
+        # torch's own allocator may not ask the driver meanwhile either, so it gets memory first.
+        reserved = [A.new_zeros(size) for size in (2**25, *[2**17] * 8)]
+        del reserved
+        torch.cuda.synchronize()
         capturing = thread.submit(capture)
         began.wait()
         try:
