@@ -23,7 +23,7 @@ def test_right_results_pass_and_are_tabled_by_route(device, capsys):
     printed = capsys.readouterr().out
     assert "cholesky float64 full thread" in printed
     count = sum(len([*trials.names(x, H100, 2)]) for x in ("cholesky", "geqrf", "eigvalsh"))
-    assert count > 300
+    assert count > 250
     assert f"\n0 of {count} cases failed" in printed
 
 
@@ -51,3 +51,18 @@ def test_an_unknown_case_is_named(name, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["check", "--case", name])
     assert f"no case {name!r}" in capsys.readouterr().err
+
+
+def test_chosen_orders_in_several_processes(capsys):
+    assert main(["check", "--call", "cholesky", "--order", "3", "--jobs", "2"]) == 0
+    count = 3 * len(trials.CONTRACTS["cholesky"].families.names)
+    assert f"\n0 of {count} cases failed" in capsys.readouterr().out
+
+
+def test_a_large_case_that_misses_the_bound_of_a_smaller_one_gets_its_own(monkeypatch, capsys):
+    monkeypatch.setattr(trials, "_LARGEST_ORDER_FOR_LAPACK", 3)
+    command = ["check", "--case", "cholesky/float32/full/dense/1x9x9"]
+    monkeypatch.setattr(trials, "_bounds_of_smaller", lambda *_: {"residual": 1e-30})
+    assert main(command) == 0
+    monkeypatch.setattr(batchfact, "cholesky", lambda A, precision: A.tril())
+    assert main(command) == 1

@@ -64,6 +64,10 @@ def _is_on(switch: str) -> bool:
     return os.environ.get(switch, "") not in ("", "0")
 
 
+def dump_folder() -> str | None:
+    return os.environ.get("BATCHFACT_DUMP_DIR")
+
+
 def _options(architecture: str) -> list[str]:
     lines = ["--generate-line-info"] * _is_on("BATCHFACT_LINE_INFO")
     return [*_OPTIONS, *lines, f"-arch={architecture}"]
@@ -127,7 +131,7 @@ def _keep(kernel: Kernel, compiled: Compiled, stem: Path) -> None:
 
 def cubin(kernel: Kernel, architecture: str) -> bytes:
     """The kernel's machine code, from the cache on disk if it is there."""
-    key, folder = cache_key(kernel, architecture), os.environ.get("BATCHFACT_DUMP_DIR")
+    key, folder = cache_key(kernel, architecture), dump_folder()
     if not folder and (code := cache.read(key)):
         return code
     start = time.perf_counter()

@@ -1,16 +1,22 @@
 """The cases of `batchfact check`: every family on each side of every change of kernel."""
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Iterator
+import multiprocessing
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 import batchfact
 from batchfact._api import kernels
+from batchfact._runtime import gpu
 from batchfact._runtime.card import Card
 from batchfact._torch.arguments import Precision
+from batchfact._verify.contract import Bounds, Contract, Verdict
 from batchfact._verify.families import parse_shape
 from batchfact._verify.registry import CONTRACTS, HARD_INPUTS
 
@@ -21,6 +27,10 @@ _SETTINGS: tuple[tuple[str, Precision], ...] = (
 )
 # Above this order, plans change their kernels only at or just after a multiple of 8.
 _LARGEST_ANY_ORDER = 16
+# Up to here the CPU draws and judges, so that a seed means the same matrices on every card.
+_MOST_ENTRIES_FOR_THE_CPU = 300**2
+# Above this order LAPACK takes long, so its error at this one is tried first. That is stricter.
+_LARGEST_ORDER_FOR_LAPACK = 1025
 _RECTANGLES = (
     (5, 3),
     (3, 5),
@@ -51,7 +61,7 @@ def _orders(call: str, dtype: torch.dtype, card: Card, largest: int) -> list[int
 
     # Only aligned orders are compared. Each boundary then has an aligned side and an unaligned one.
     probes = [*range(1, _LARGEST_ANY_ORDER), *range(_LARGEST_ANY_ORDER, largest + 8, 8)]
-    orders = {1, 200, 257}
+    orders = {1, 200, 257, largest}
     for low, high in itertools.pairwise(probes):
         if kernels_of(low) != kernels_of(high):
             is_early = high == low + 1 or kernels_of(low + 4) != kernels_of(low)
@@ -59,20 +69,23 @@ def _orders(call: str, dtype: torch.dtype, card: Card, largest: int) -> list[int
     return sorted(n for n in orders if n <= largest)
 
 
-def names(call: str, card: Card, largest: int) -> Iterator[str]:
-    """Each is call/dtype/precision/family/BxMxN."""
+def name_of(call: str, dtype: str, precision: str, family: str, m: int, n: int) -> str:
+    # Odd, so that the last block has spare teams.
+    batch = 35 if m * n <= 32**2 else 5 if m * n <= 128**2 else 3 if m * n <= 300**2 else 1
+    return f"{call}/{dtype}/{precision}/{family}/{batch}x{m}x{n}"
+
+
+def names(call: str, card: Card, largest: int, orders: Sequence[int] = ()) -> Iterator[str]:
+    """Each is call/dtype/precision/family/BxMxN. Given `orders`, there are no other sizes."""
     contract = CONTRACTS[call]
+    rectangles = [(m, n) for m, n in _RECTANGLES if contract.admits(m, n) and m * n <= largest**2]
     for dtype, precision in _SETTINGS:
-        sizes = [(n, n) for n in _orders(call, getattr(torch, dtype), card, largest)]
-        sizes += [
-            size
-            for size in _RECTANGLES
-            if contract.admits(*size) and size[0] * size[1] <= largest**2
-        ]
+        if precision == "fast" and contract.gates is None:
+            continue
+        sizes = [(n, n) for n in orders or _orders(call, getattr(torch, dtype), card, largest)]
+        sizes += [] if orders else rectangles
         for (m, n), family in itertools.product(sizes, contract.families.names):
-            # Odd, so that the last block has spare teams.
-            batch = 35 if m * n <= 32**2 else 5 if m * n <= 128**2 else 3 if m * n <= 300**2 else 1
-            yield f"{call}/{dtype}/{precision}/{family}/{batch}x{m}x{n}"
+            yield name_of(call, dtype, precision, family, m, n)
 
 
 def hard_names() -> list[str]:
@@ -90,30 +103,49 @@ def parse(name: str) -> list[str]:
     raise ValueError(f"there is no case {name!r}; one is qr/float32/full/dense/3x40x9")
 
 
+def _bounds_of_smaller(contract: Contract, family: str, dtype: torch.dtype, seed: int) -> Bounds:
+    shape = (1, _LARGEST_ORDER_FOR_LAPACK - 1, _LARGEST_ORDER_FOR_LAPACK - 1)
+    sample = contract.covered(contract.families.generate(family, shape, dtype, seed=seed))
+    return contract.bounds(sample, "full") if len(sample) else {}
+
+
+def _judge(
+    contract: Contract, family: str, A: Tensor, results: Sequence[Tensor], precision: str, seed: int
+) -> Verdict:
+    if min(A.shape[-2:]) > _LARGEST_ORDER_FOR_LAPACK and not contract.is_gated(precision, A.dtype):
+        limits = _bounds_of_smaller(contract, family, A.dtype, seed)
+        if (verdict := contract.judge(A, results, precision, limits)).holds:
+            return verdict
+    return contract.judge(A, results, precision)
+
+
 def _of_family(name: str, device: torch.device, seed: int) -> Outcome:
-    call, dtype, precision, family, shape = parse(name)
-    contract = CONTRACTS[call]
-    # Made on the CPU, so that a seed means the same matrices on every card.
-    drawn = contract.families.generate(family, parse_shape(shape), getattr(torch, dtype), seed=seed)
+    call, dtype, precision, family, text = parse(name)
+    contract, shape = CONTRACTS[call], parse_shape(text)
+    place = device if shape[1] * shape[2] > _MOST_ENTRIES_FOR_THE_CPU else torch.device("cpu")
+    drawn = contract.families.generate(family, shape, getattr(torch, dtype), place, seed)
     original = contract.covered(drawn)
     A = original.to(device, copy=True)
     route = f"{call} {dtype} {precision} {batchfact.explain(call, A).route}"
     if not len(A):
         return Outcome(route)
 
-    first = contract.ours(A, precision)
-    if not torch.equal(A.cpu(), original):
+    def results() -> list[Tensor]:
+        return [x.to(place) for x in contract.ours(A, precision)]
+
+    first = results()
+    if not torch.equal(A.to(place), original):
         return Outcome(route, failure="the input was changed")
-    verdict = contract.judge(A, first, precision)
+    verdict = _judge(contract, family, original, first, precision, seed)
     failure = None
     if not verdict.holds:
         failure = f"the error is {verdict.share:.0%} of its bound"
-    elif not all(map(torch.equal, first, contract.ours(A, precision))):
+    elif not all(map(torch.equal, first, results())):
         failure = "a second call gave other bits"
     return Outcome(route, verdict.error, verdict.share, failure)
 
 
-def run(name: str, device: torch.device, seed: int) -> Outcome:
+def _run(name: str, device: torch.device, seed: int) -> Outcome:
     parts = parse(name)
     try:
         if parts[0] != "hard":
@@ -124,3 +156,31 @@ def run(name: str, device: torch.device, seed: int) -> Outcome:
             "raised", failure=f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
         )
     return Outcome("hard inputs")
+
+
+def _become_worker() -> None:
+    gpu.POISONS = True
+    torch.set_num_threads(1)
+
+
+@contextlib.contextmanager
+def _with_poisoned_memory() -> Iterator[None]:
+    before, gpu.POISONS = gpu.POISONS, True
+    batchfact.clear_caches()
+    try:
+        yield
+    finally:
+        gpu.POISONS = before
+        batchfact.clear_caches()
+
+
+def run(names: Sequence[str], device: torch.device, seed: int, jobs: int) -> Iterator[Outcome]:
+    """In order, with results and workspace filled with NaN first."""
+    run_one = functools.partial(_run, device=device, seed=seed)
+    if jobs == 1:
+        with _with_poisoned_memory():
+            yield from map(run_one, names)
+        return
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _become_worker) as pool:
+        # Neighbours share their kernels, which each worker would otherwise compile.
+        yield from pool.map(run_one, names, chunksize=max(1, min(32, len(names) // (32 * jobs))))

@@ -2,14 +2,11 @@
 
 import argparse
 import collections
-import contextlib
 import importlib.util
-from collections.abc import Iterator
 
 import torch
 
-import batchfact
-from batchfact._runtime import backend, gpu
+from batchfact._runtime import backend
 from batchfact._runtime.card import KNOWN_CARDS
 from batchfact._verify import trials
 from batchfact._verify.registry import CONTRACTS
@@ -21,27 +18,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--call", nargs="+", choices=_CALLS, default=_CALLS, help="what to check (default: all)")
     add("--largest", type=int, default=1025, metavar="N", help="the largest order (default: 1025)")
+    add("--order", nargs="+", type=int, default=(), metavar="N", help="only these orders")
+    add("--jobs", type=int, default=1, help="processes to run at once (default: 1)")
     add("--case", nargs="+", metavar="NAME", help="only these cases, as a failure names them")
     add("--seed", type=int, default=0, help="of the random matrices (default: 0)")
-
-
-@contextlib.contextmanager
-def _with_poisoned_memory() -> Iterator[None]:
-    before, gpu.POISONS = gpu.POISONS, True
-    batchfact.clear_caches()
-    try:
-        yield
-    finally:
-        gpu.POISONS = before
-        batchfact.clear_caches()
 
 
 def run(options: argparse.Namespace) -> int:
     """Returns 1 if any case fails."""
     if missing := [name for name in ("scipy", "tqdm") if importlib.util.find_spec(name) is None]:
         raise ValueError(f"the check needs more packages: pip install {' '.join(missing)}")
-    if options.largest < 1 or not 0 <= options.seed < 2**63:
-        raise ValueError("--largest must be positive, and --seed not negative")
+    if min(options.largest, options.jobs, *options.order) < 1 or not 0 <= options.seed < 2**63:
+        raise ValueError("--largest, --order and --jobs must be positive, and --seed not negative")
     from tqdm import tqdm
 
     on_gpu = torch.cuda.is_available()
@@ -52,7 +40,9 @@ def run(options: argparse.Namespace) -> int:
         name
         for call in options.call
         for name in (
-            trials.hard_names() if call == "hard" else trials.names(call, card, options.largest)
+            trials.hard_names()
+            if call == "hard"
+            else trials.names(call, card, options.largest, options.order)
         )
     ]
     for name in options.case or ():
@@ -60,14 +50,13 @@ def run(options: argparse.Namespace) -> int:
 
     print(f"Checking {len(names)} cases on {card.name if found else 'the CPU, through torch'}")
     of_route, failures = collections.defaultdict(list), 0
-    with _with_poisoned_memory():
-        for name in (progress := tqdm(names, unit="case", leave=False, disable=None)):
-            outcome = trials.run(name, device, options.seed)
-            of_route[outcome.route].append(outcome)
-            if outcome.failure:
-                failures += 1
-                progress.write(f"FAILED: {outcome.failure}")
-                progress.write(f"  batchfact check --seed {options.seed} --case {name}")
+    results = zip(names, trials.run(names, device, options.seed, options.jobs), strict=True)
+    for name, outcome in tqdm(results, total=len(names), unit="case", leave=False, disable=None):
+        of_route[outcome.route].append(outcome)
+        if outcome.failure:
+            failures += 1
+            tqdm.write(f"FAILED: {outcome.failure}")
+            tqdm.write(f"  batchfact check --seed {options.seed} --case {name}")
 
     print(f"{'route':42}{'cases':>7}{'failed':>8}{'worst eps':>11}{'of bound':>10}")
     for route, outcomes in sorted(of_route.items()):

@@ -104,7 +104,7 @@ def run(options: argparse.Namespace) -> int:
     if options.jobs < 1:
         raise ValueError(f"--jobs must be at least 1, not {options.jobs}")
     wanted = list(dict.fromkeys(_wanted(options)))
-    missing = [each for each in wanted if not _is_cached(*each)]
+    missing = [each for each in wanted if not _is_cached(*each) or compiler.dump_folder()]
     with ThreadPoolExecutor(options.jobs) as pool:
         futures = [pool.submit(compiler.cubin, *each) for each in missing]
         for done, future in enumerate(as_completed(futures), 1):
