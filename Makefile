@@ -10,10 +10,13 @@ CUDA_SOURCES := $(shell find src tests -name '*.cuh' -o -name '*.h' -o -name '*.
 CLANG_FORMAT := $(PYTHON) -c 'import clang_format; clang_format.clang_format()'
 export PYTHONPATH := src$(if $(PYTHONPATH),:$(PYTHONPATH))
 
-.PHONY: run test lint format sanitize
+.PHONY: run quick test lint format sanitize
 
 run: $(READY)
 	$(PYTHON) examples/photograph.py
+
+quick: lint
+	$(PYTHON) -m pytest -q -n $(WORKERS) --maxprocesses 8 @tests/quick.txt
 
 test: $(READY)
 	$(PYTHON) -m pytest -q -m alone tests/gpu

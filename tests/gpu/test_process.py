@@ -57,12 +57,22 @@ def test_calls_in_a_green_context_keep_their_streams_order(call, partition, devi
 
 
 @pytest.mark.parametrize("n", [3200, 4200])
-def test_a_chase_that_wants_more_than_the_partition_has(n, partition, device):
+def test_a_chase_that_wants_more_than_the_partition_has(n, partition, device, monkeypatch):
+    """Blocks that wait for each other are sure to run together only with a multiprocessor each."""
+    waiting, launch = [], driver.cuLaunchKernelEx
+
+    def spy(config, *rest):
+        cooperative = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        waiting.extend(config.gridDimX for x in config.attrs or () if x.id == cooperative)
+        return launch(config, *rest)
+
     A = torch.arange(1.0, n + 1, device=device).diag().repeat(3, 1, 1)
     with batchfact.accelerate():
         torch.linalg.eigvalsh(A)
+        monkeypatch.setattr(driver, "cuLaunchKernelEx", spy)
         with partition(8):
             results = [batchfact.eigvalsh(A), torch.linalg.eigvalsh(A)]
+    assert max(waiting, default=0) <= 8
     for w in results:
         torch.testing.assert_close(w, A.diagonal(0, 1, 2))
 
