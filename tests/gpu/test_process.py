@@ -157,6 +157,16 @@ threading.Thread(target=late).start()
 """)
 
 
+def test_the_first_call_of_a_process_can_be_captured():
+    in_a_new_process("""
+A, graph = 4 * torch.eye(300, device="cuda"), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    L = batchfact.cholesky_ex(A).L
+graph.replay()
+print("right" if torch.equal(2 * L, A) else L)
+""")
+
+
 def test_cycling_through_more_shapes_than_graphs_builds_no_more(device, monkeypatch):
     built, instantiate = [], driver.cuGraphInstantiate
     monkeypatch.setattr(driver, "cuGraphInstantiate", lambda *x: built.append(1) or instantiate(*x))
