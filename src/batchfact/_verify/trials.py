@@ -15,6 +15,7 @@ import batchfact
 from batchfact._api import kernels
 from batchfact._runtime import gpu
 from batchfact._runtime.card import Card
+from batchfact._runtime.layout import round_up
 from batchfact._torch.arguments import Precision
 from batchfact._verify.contract import Bounds, Contract, Verdict
 from batchfact._verify.families import parse_shape
@@ -29,8 +30,8 @@ _SETTINGS: tuple[tuple[str, Precision], ...] = (
 _LARGEST_ANY_ORDER = 16
 # Up to here the CPU draws and judges, so that a seed means the same matrices on every card.
 _MOST_ENTRIES_FOR_THE_CPU = 300**2
-# Above this order LAPACK takes long, so its error at this one is tried first. That is stricter.
-_LARGEST_ORDER_FOR_LAPACK = 1025
+# From this order on LAPACK takes long, so its error at this one is tried first. That is stricter.
+_LARGEST_ORDER_FOR_LAPACK = 1024
 _RECTANGLES = (
     (5, 3),
     (3, 5),
@@ -59,13 +60,20 @@ def _orders(call: str, dtype: torch.dtype, card: Card, largest: int) -> list[int
     def kernels_of(n: int) -> kernels.Kernels:
         return kernels.of_size(call, n, n, dtype, card)
 
-    # Only aligned orders are compared. Each boundary then has an aligned side and an unaligned one.
-    probes = [*range(1, _LARGEST_ANY_ORDER), *range(_LARGEST_ANY_ORDER, largest + 8, 8)]
-    orders = {1, 200, 257, largest}
-    for low, high in itertools.pairwise(probes):
-        if kernels_of(low) != kernels_of(high):
-            is_early = high == low + 1 or kernels_of(low + 4) != kernels_of(low)
-            orders |= {low, low + 1} if is_early else {high - 1, high}
+    def edges(low: int, high: int) -> set[int]:
+        """Only aligned orders are compared. Each edge has an aligned side and an unaligned one."""
+        if kernels_of(low) == kernels_of(high):
+            return set()
+        if high - low > 8:
+            middle = (low + high) // 16 * 8
+            return edges(low, middle) | edges(middle, high)
+        is_early = high == low + 1 or kernels_of(low + 4) != kernels_of(low)
+        return {low, low + 1} if is_early else {high - 1, high}
+
+    probes = list(range(1, _LARGEST_ANY_ORDER + 1))
+    while probes[-1] < largest:  # no plan comes back to the same kernels within a quarter more
+        probes.append(round_up(probes[-1] * 5 // 4, 8))
+    orders = {1, 200, 257, largest}.union(*itertools.starmap(edges, itertools.pairwise(probes)))
     return sorted(n for n in orders if n <= largest)
 
 
@@ -103,17 +111,20 @@ def parse(name: str) -> list[str]:
     raise ValueError(f"there is no case {name!r}; one is qr/float32/full/dense/3x40x9")
 
 
-def _bounds_of_smaller(contract: Contract, family: str, dtype: torch.dtype, seed: int) -> Bounds:
-    shape = (1, _LARGEST_ORDER_FOR_LAPACK - 1, _LARGEST_ORDER_FOR_LAPACK - 1)
-    sample = contract.covered(contract.families.generate(family, shape, dtype, seed=seed))
+@functools.cache
+def _bounds_of_smaller(
+    call: str, family: str, dtype: torch.dtype, device: torch.device, seed: int
+) -> Bounds:
+    contract, shape = CONTRACTS[call], (1, _LARGEST_ORDER_FOR_LAPACK, _LARGEST_ORDER_FOR_LAPACK)
+    sample = contract.covered(contract.families.generate(family, shape, dtype, device, seed))
     return contract.bounds(sample, "full") if len(sample) else {}
 
 
 def _judge(
     contract: Contract, family: str, A: Tensor, results: Sequence[Tensor], precision: str, seed: int
 ) -> Verdict:
-    if min(A.shape[-2:]) > _LARGEST_ORDER_FOR_LAPACK and not contract.is_gated(precision, A.dtype):
-        limits = _bounds_of_smaller(contract, family, A.dtype, seed)
+    if min(A.shape[-2:]) >= _LARGEST_ORDER_FOR_LAPACK and not contract.is_gated(precision, A.dtype):
+        limits = _bounds_of_smaller(contract.call, family, A.dtype, A.device, seed)
         if (verdict := contract.judge(A, results, precision, limits)).holds:
             return verdict
     return contract.judge(A, results, precision)
