@@ -95,6 +95,7 @@ def schedule(batch: int, m: int, n: int, dtype: torch.dtype, card: Card) -> Sche
 
     # A batch that fills the card by itself needs no other parallelism, and takes long spans.
     crowded = batch >= 2 * card.multiprocessors
+    # `probe.cuh` relies on spans that divide 8.
     span = 8 if crowded else 1 if entries <= 2**22 else 4
     # Steps that run side by side cannot share the scratch, which only strips too tall use.
     on_chip = m <= min(shape.most_rows(blocks) for shape in (panel, near, far))

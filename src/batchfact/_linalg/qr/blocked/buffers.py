@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from batchfact._linalg.qr.blocked import pipeline
+from batchfact._linalg.qr.blocked import pipeline, probe
 from batchfact._linalg.qr.blocked.problem import Problem, Table
 from batchfact._linalg.qr.job import Factorizer, Job, Multiplier, inner_size, result_allocators
 from batchfact._runtime import call, workspace
-from batchfact._runtime.layout import Layout
+from batchfact._runtime.layout import Layout, column_major_strides
 from batchfact._runtime.program import Step
 from batchfact._runtime.workspace import Workspace
 
@@ -20,6 +20,7 @@ def workspace_of(problem: Problem, steps: Sequence[Step], own_factors: bool) -> 
         taus=of_each * problem.reflectors,
         triangles=of_each * problem.panels * problem.triangle_entries,
         scratch=max(step.scratch_bytes for step in steps),
+        first_plain=problem.batch * probe.VERDICT_BYTES,
     )
 
 
@@ -56,9 +57,10 @@ def prepare(
 
 
 def prepare_product(
-    problem: Problem, shape: Sequence[int], strides: Sequence[int], device: torch.device
+    problem: Problem, shape: Sequence[int], _strides: Sequence[int], device: torch.device
 ) -> Multiplier:
-    layout = Layout.of(shape, strides)
+    """The kernels see H column-major, whatever its strides."""
+    layout = Layout.of(shape, column_major_strides(shape))
     launch = _bind("householder_product", problem, layout, problem.n, device, False)
     new_matrices = call.matrices(shape, problem.dtype, device)
 
@@ -66,7 +68,7 @@ def prepare_product(
         if not H.mT.is_contiguous() or H.data_ptr() % 16:
             H = new_matrices().copy_(H)
         tau, Q = tau.contiguous(), new_matrices()
-        launch(factors=H.data_ptr(), taus=tau.data_ptr(), q=Q.data_ptr())
+        launch(input=H.data_ptr(), factors=H.data_ptr(), taus=tau.data_ptr(), q=Q.data_ptr())
         return Q
 
     return multiply

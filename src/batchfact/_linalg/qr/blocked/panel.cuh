@@ -8,6 +8,7 @@
 #pragma once
 
 #include "_device/reflector.cuh"
+#include "_linalg/qr/blocked/carry.cuh"
 #include "_linalg/qr/blocked/exchange.cuh"
 #include "_linalg/qr/blocked/triangle.cuh"
 
@@ -160,7 +161,8 @@ struct QrPanel {
     exchange.open();
 
     Columns a(lane, problem.m, problem.n, panel, panel * kPanel, part, parts);
-    wait_for_previous_kernel();
+    // A panel that comes from the input needs nothing of the probe, and runs beside it.
+    if (!args.from_input) wait_for_previous_kernel();
     T* const factors = problem.factors(matrix);
     if (args.from_input) {
       a.load_strided(address_in(problem.table->input) + args.layout.offset(matrix), args.layout);
@@ -175,9 +177,14 @@ struct QrPanel {
 #pragma unroll 1
       for (int k = 8 * first; k < end; ++k) step(lane, a, first, k, top, exchange, own, source);
     }
+    if (args.from_input) wait_for_previous_kernel();
     let_next_kernel_start();
     finish(lane, a, own, count, top);
     a.store(factors);
+    if constexpr (Traits<T>::kIsSingle) {
+      const T tau = -quick_reciprocal(own.tail_scale * own.beta);
+      if (carries(lane, a, panel, tau)) problem.make_plain_from(matrix, panel);
+    }
 
     if (part == parts - 1 && lane.warp == lane.warps - 1) {
       __syncwarp();

@@ -9,12 +9,13 @@ are touched, so nothing is copied beforehand.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from batchfact._linalg.qr.blocked import extract, gram, panel, tall
+from batchfact._linalg.qr.blocked import extract, gram, panel, probe, tall
 from batchfact._linalg.qr.blocked.problem import PANEL, Problem
-from batchfact._linalg.qr.blocked.update import Source, Update
+from batchfact._linalg.qr.blocked.update import Source, Update, follows_probe
 from batchfact._linalg.qr.job import Job
 from batchfact._runtime.layout import Layout
 from batchfact._runtime.program import Step
+from batchfact._runtime.scalar import SCALARS
 
 
 def _columns(problem: Problem, first_panel: int, end_panel: int | None = None) -> range:
@@ -76,12 +77,9 @@ def apply_q(problem: Problem, layout: Layout, panels: range, cols: int) -> Itera
     return Update(problem, layout, shape, panels, range(cols), Source.TARGET, cols).steps()
 
 
-def steps(job: Job, problem: Problem, layout: Layout, inner: int) -> list[Step]:
-    """`inner` is the number of columns of Q and of rows of R."""
+def _steps_after_probe(job: Job, problem: Problem, layout: Layout, inner: int) -> list[Step]:
     if job == "householder_product":
-        far = problem.schedule.far  # whole operands leave registers for half of the largest strip
-        shape = replace(far, width=16) if far.groups > 2 else far
-        product = replace(_form_q(problem, layout, inner), shape=shape, orthogonal=False)
+        product = _form_q(problem, layout, inner)
         return [*gram.triangles(problem, range(problem.panels)), *product.steps()]
     after: list[Step] = []
     if job in ("reduced", "complete"):
@@ -90,3 +88,11 @@ def steps(job: Job, problem: Problem, layout: Layout, inner: int) -> list[Step]:
         after.append(extract.r_factor(problem, inner))
     factor = _factor_side_by_side if problem.schedule.splits_batch else _factor
     return [*factor(problem, layout), *(replace(step, joins=True) for step in after)]
+
+
+def steps(job: Job, problem: Problem, layout: Layout, inner: int) -> list[Step]:
+    """`inner` is the number of columns of Q and of rows of R."""
+    launches = _steps_after_probe(job, problem, layout, inner)
+    if SCALARS[problem.dtype].is_single and any(map(follows_probe, launches)):
+        return [probe.mark_graded(problem, layout, job == "householder_product"), *launches]
+    return launches

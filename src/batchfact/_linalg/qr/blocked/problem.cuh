@@ -16,6 +16,8 @@ struct QrProblem {
     T* q;
     T* r;
     double* scratch;
+    // Of each matrix, the first panel that the tensor cores must not apply. Null means none.
+    int* first_plain;
   };
 
   const Table* table;
@@ -28,6 +30,17 @@ struct QrProblem {
 
   DEVICE T* taus(int64 matrix, int panel) const {
     return address_in(table->taus) + matrix * reflectors + panel * kPanel;
+  }
+
+  // A panel that is factored meanwhile may lower this, but not to one of the finished panels.
+  DEVICE int first_plain(int64 matrix) const {
+    const volatile int* const of_matrix = address_in(table->first_plain);
+    return of_matrix == nullptr ? panels() : of_matrix[matrix];
+  }
+
+  DEVICE void make_plain_from(int64 matrix, int panel) const {
+    volatile int* const of_matrix = address_in(table->first_plain);
+    if (of_matrix != nullptr && of_matrix[matrix] > panel) of_matrix[matrix] = panel;
   }
 
   // Each T is column-major, of the order of the widest panel.

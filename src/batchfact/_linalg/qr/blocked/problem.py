@@ -24,6 +24,7 @@ class Table(Struct):
     q: Address
     r: Address
     scratch: Address
+    first_plain: Address
 
 
 class PackedProblem(Struct):

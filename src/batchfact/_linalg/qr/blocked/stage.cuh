@@ -157,3 +157,15 @@ struct StagedTriangle {
     return found;
   }
 };
+
+// W = V'C for a strip of 16 * TILES columns, transposed and as accumulators lie.
+template <typename T, int TILES>
+struct Projections {
+  static constexpr int kRuns = TILES * 4 * kWarpSize;
+  Run<T> runs[kRuns];
+
+  // Lane 4 g + t has reflectors 2 t and 2 t + 1 of an eighth, in columns g and g + 8 of a tile.
+  DEVICE Run<T>& at(int tile, int eighth, int lane) {
+    return runs[(tile * 4 + eighth) * kWarpSize + lane];
+  }
+};

@@ -110,6 +110,17 @@ struct Strip {
     });
   }
 
+  // Of stored reflectors: puts zeros in R's place, and `head` on the diagonal.
+  DEVICE void set_above_tails(T head) {
+    for_each_run([&](Run<T>& run, int i, int down, int j) {
+#pragma unroll
+      for (int e = 0; e < 4; ++e) {
+        const int under = i + down + e - smaller(j, cols - 1);
+        if (under <= 0) run.at[e] = under == 0 ? head : T(0);
+      }
+    });
+  }
+
   DEVICE void store(T* matrix) {
     for_each_run([&](Run<T>& run, int i, int down, int j) {
       store_run<ALIGNED>(matrix + int64(j) * rows + i + down, (j < cols ? rows - i : 0) - down,

@@ -16,9 +16,9 @@ struct SumParts {
     const int64 index = int64(blockIdx.x) * blockDim.x + threadIdx.x;
     T* const first = reinterpret_cast<T*>(address_in(args.problem.table->scratch)) +
                      index / args.entries * args.entries * args.parts + index % args.entries;
-    double sum = 0;
+    double sum = 0;  // from the last part, since the first has the reflectors' large heads
 #pragma unroll 16
-    for (int part = 0; part < args.parts; ++part) sum += first[part * args.entries];
+    for (int part = args.parts - 1; part >= 0; --part) sum += first[part * args.entries];
     *first = sum;
   }
 };

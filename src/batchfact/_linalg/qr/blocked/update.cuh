@@ -10,12 +10,14 @@
 //   C += V Y    each warp over its own rows
 // All three are computed transposed, so that C and each result feed the next product as they lie.
 //
-// A strip too tall for that takes one panel in three launches: kProject, `sum_parts.cuh`,
+// In float, `probe.cuh` and `panel.cuh` can ask for `plain_products.cuh` in their place.
+//
+// A strip too tall to stay on chip takes one panel in three launches: kProject, `sum_parts.cuh`,
 // kSubtract.
 #pragma once
 
 #include "_linalg/qr/blocked/cluster_sum.cuh"
-#include "_linalg/qr/blocked/stage.cuh"
+#include "_linalg/qr/blocked/plain_products.cuh"
 
 // `update.py` has the same.
 enum class UpdateSource : int64 { kTarget, kInput, kIdentity };
@@ -33,6 +35,7 @@ struct QrUpdate {
     int64 first_item, parts;  // an item is one strip of one matrix
     UpdateSource source;
     UpdatePass kind;
+    int64 is_plain;  // for every matrix
     Layout layout;
   };
 
@@ -43,31 +46,28 @@ struct QrUpdate {
   using Columns = Strip<T, GROUPS, 2 * TILES, ALIGNED>;
   using Staged = StagedGroup<Operand, ALIGNED>;
 
-  // W' as accumulators: for each tile of 16 columns of C and of 8 reflectors, and each lane.
-  static constexpr int kRuns = TILES * 4 * kWarpSize;
-  struct Small {
-    Run<T> runs[kRuns];
-
-    DEVICE Run<T>& at(int tile, int eighth, const Lane& lane) {
-      return runs[(tile * 4 + eighth) * kWarpSize + lane.index];
-    }
-  };
+  using Plain = PlainProducts<TILES, GROUPS, ALIGNED>;
+  using W = Projections<T, TILES>;
 
   struct Shared {
-    ClusterSum<T, kRuns> cluster;
-    Small w;
+    ClusterSum<T, W::kRuns> cluster;
+    W w;
     StagedTriangle<T> triangle;
-    Stored<Operand> y[TILES][2];
+    union {
+      Stored<Operand> y[TILES][2];
+      typename Plain::Y plain_y;
+    };
   };
 
   struct OfWarp {
     Staged v[GROUPS];
-    Small w;
+    W w;
   };
 
   const Arguments& args;
   const Lane& lane;
   const int64 matrix;
+  const int first_col;
   Columns& c;
   Shared& shared = static_shared<Shared>();
   OfWarp& own = dynamic_shared<OfWarp>()[lane.warp];
@@ -85,11 +85,14 @@ struct QrUpdate {
     return fragment_of(c.runs[slot][2 * tile][half], c.runs[slot][2 * tile + 1][half]);
   }
 
-  // A loop that is rolled keeps the code in the instruction cache.
-  DEVICE void prepare(const StoredPanel<T>& panel) const {
+  DEVICE void await(const StoredPanel<T>& panel) const {
     wait_for_copies(0);
     __syncwarp();
     if (const int slot = c.slot_of(panel.index); slot >= 0) own.v[slot].make_unit_lower(lane);
+  }
+
+  // A loop that is rolled keeps the code in the instruction cache.
+  DEVICE void prepare(const StoredPanel<T>& panel) const {
 #pragma unroll 1
     for (int slot = 0; slot < GROUPS; ++slot) {
       if (panel.reaches(c.group(slot))) own.v[slot].prepare(lane);
@@ -120,27 +123,27 @@ struct QrUpdate {
 #pragma unroll
       for (int i = 0; i < 4 * kTogether; ++i) {
         const T(&sums)[4] = w[i / 4][i / 2 % 2].at[i % 2];
-        own.w.at(first + i / 4, i % 4, lane) = {{sums[0], sums[1], sums[2], sums[3]}};
+        own.w.at(first + i / 4, i % 4, lane.index) = {{sums[0], sums[1], sums[2], sums[3]}};
       }
     }
   }
 
   // Leaves in the block's `w` the sum of all the strip's warps', over the first `runs`.
-  DEVICE void add_up_warps(int runs, int round) const {
+  DEVICE void add_up_warps(UpdatePass pass, int runs, int round) const {
     const auto of_block = [&](int i) {
       return sum_of<T>(lane.warps,
                        [i](int warp) { return dynamic_shared<OfWarp>()[warp].w.runs[i]; });
     };
     __syncthreads();
-    if (pass() == UpdatePass::kWhole && args.parts > 1) {
+    if (pass == UpdatePass::kWhole && args.parts > 1) {
       shared.cluster.add(args.parts, round, runs, of_block, shared.w.runs);
     } else {
-      Small* const scratch = reinterpret_cast<Small*>(address_in(args.problem.table->scratch));
+      W* const scratch = reinterpret_cast<W*>(address_in(args.problem.table->scratch));
 #pragma unroll 1
       for (int i = threadIdx.x; i < runs; i += blockDim.x) {
-        if (pass() == UpdatePass::kSubtract) {
+        if (pass == UpdatePass::kSubtract) {
           shared.w.runs[i] = scratch[blockIdx.x - blockIdx.x % unsigned(args.parts)].runs[i];
-        } else if (pass() == UpdatePass::kProject) {
+        } else if (pass == UpdatePass::kProject) {
           scratch[blockIdx.x].runs[i] = of_block(i);
         } else {
           shared.w.runs[i] = of_block(i);
@@ -150,9 +153,6 @@ struct QrUpdate {
     __syncthreads();
   }
 
-  // No block of a strip that is too tall sees whole columns, so those cannot be scaled.
-  DEVICE UpdatePass pass() const { return Operand::kNeedsScaling ? UpdatePass::kWhole : args.kind; }
-
   DEVICE void multiply_by_t() const {
     const int tile = lane.warp / 2;
     Operand left[2], right[2];
@@ -160,7 +160,8 @@ struct QrUpdate {
     for (int k = 0; k < 2; ++k) {
       Fragment<T> w;
 #pragma unroll
-      for (int e = 0; e < 8; ++e) w.entry(e) = shared.w.at(tile, 2 * k + e / 4, lane).at[e % 4];
+      for (int e = 0; e < 8; ++e)
+        w.entry(e) = shared.w.at(tile, 2 * k + e / 4, lane.index).at[e % 4];
       left[k] = Operand::of(w);
       right[k] =
           Operand::of(shared.triangle.fragment(lane, lane.warp % 2, k, args.forms_q).times(kUnit));
@@ -203,13 +204,41 @@ struct QrUpdate {
   }
 
   DEVICE void apply(int turn, const StoredPanel<T>& panel, const StoredPanel<T>& next) const {
+    // No block of a strip that is too tall sees whole columns, so those are never scaled.
+    const UpdatePass pass = Operand::kNeedsScaling ? UpdatePass::kWhole : args.kind;
+    await(panel);
     prepare(panel);
-    if (pass() != UpdatePass::kSubtract) project(panel);
-    add_up_warps(kRuns, turn + (Operand::kNeedsScaling && !args.forms_q));
-    if (pass() == UpdatePass::kProject) return;
+    if (pass != UpdatePass::kSubtract) project(panel);
+    add_up_warps(pass, W::kRuns, turn + (Operand::kNeedsScaling && !args.forms_q));
+    if (pass == UpdatePass::kProject) return;
     if (lane.warp < 2 * TILES) multiply_by_t();
     __syncthreads();
     subtract(panel, next);
+  }
+
+  // `rounds` counts the sums over the cluster. A T of zeros, as a triangular matrix has, needs
+  // none.
+  DEVICE void apply_plainly(int& rounds, const StoredPanel<T>& panel,
+                            const StoredPanel<T>& next) const {
+    Plain plain{lane, c, own.v, panel};
+    await(panel);
+    __syncthreads();
+    bool changes = __any_sync(kAllLanes, shared.triangle.columns[lane.index][lane.index] != 0);
+    if (changes) {
+      plain.find_nonzero_slots();
+      if (args.kind != UpdatePass::kSubtract) plain.project(own.w);
+      add_up_warps(args.kind, W::kRuns, rounds++);
+      changes = args.kind != UpdatePass::kProject && plain.has_nonzero(shared.w);
+    }
+    if (changes) plain.multiply_by_t(shared.triangle, args.forms_q, shared.w, shared.plain_y);
+    __syncthreads();
+    if (args.kind == UpdatePass::kProject) return;
+#pragma unroll
+    for (int slot = 0; slot < GROUPS; ++slot) {
+      if (changes) plain.subtract_from(slot, shared.plain_y);
+      __syncwarp();
+      fetch(next, slot);
+    }
   }
 
   // For each of the lane's columns, the power of two that brings its 1-norm near `kUnit`.
@@ -222,13 +251,13 @@ struct QrUpdate {
         T sum = 0;
 #pragma unroll
         for (int i = 0; i < 8 * GROUPS; ++i) sum += fabs(c.runs[i / 8][col][i / 4 % 2].at[i % 4]);
-        own.w.at(0, 0, lane).at[col] = quad.column_sum(sum);
+        own.w.at(0, 0, lane.index).at[col] = quad.column_sum(sum);
       }
-      add_up_warps(kWarpSize, 0);
+      add_up_warps(UpdatePass::kWhole, kWarpSize, 0);
     }
 #pragma unroll
     for (int col = 0; col < 2 * TILES; ++col) {
-      const T norm = args.forms_q ? T(1) : shared.w.at(0, 0, lane).at[col];
+      const T norm = args.forms_q ? T(1) : shared.w.at(0, 0, lane.index).at[col];
       units[col] = binade(fmin(norm, Traits<T>::kLargest) * (2 / kUnit));
     }
   }
@@ -242,54 +271,102 @@ struct QrUpdate {
     }
   }
 
-  DEVICE static void run(const Arguments& args) {
-    const QrProblem<T>& problem = args.problem;
-    const Lane lane;
-    const unsigned parts = args.parts, strips = args.strips;
-    const unsigned item = args.first_item + blockIdx.x / parts;
-    const int64 matrix = item / strips;
-    // Later strips of Q take more panels, so they start first.
-    const int left = args.first_col + (strips - 1 - item % strips) * kWidth;
-    Columns c(lane, problem.m, args.target_cols, args.first_panel, left, blockIdx.x % parts, parts);
-    const QrUpdate update{args, lane, matrix, c};
+  DEVICE int turns() const {
+    // Panels to the right of a strip of the identity leave it as it is.
+    const int reach =
+        args.source == UpdateSource::kIdentity ? first_col / kPanel + 1 : args.end_panel;
+    return smaller(args.end_panel, reach) - args.first_panel;
+  }
 
-    // Q takes its panels last one first, and those right of a strip of the identity leave it as it
-    // is.
-    const int reach = args.source == UpdateSource::kIdentity ? left / kPanel + 1 : args.end_panel;
-    const int first = args.first_panel, turns = smaller(args.end_panel, reach) - first;
-    const T* const factors = problem.factors(matrix);
-    const auto panel_of = [&](int turn) {
-      StoredPanel<T> panel(problem, factors, first + (args.forms_q ? turns - 1 - turn : turn));
-      if (turn >= turns) panel.rows = 0;
-      return panel;
-    };
-    T* const targets = address_in(args.forms_q ? problem.table->q : problem.table->factors);
-    T* const target = targets + matrix * problem.m * args.target_cols;
-    const T* const input = address_in(problem.table->input);
+  // Q takes its panels last one first. Past the last turn, a panel has no rows.
+  DEVICE StoredPanel<T> panel_of(int turn) const {
+    const int index = args.first_panel + (args.forms_q ? turns() - 1 - turn : turn);
+    StoredPanel<T> panel(args.problem, args.problem.factors(matrix), index);
+    if (turn >= turns()) panel.rows = 0;
+    return panel;
+  }
 
-    if (update.pass() == UpdatePass::kWhole && parts > 1 && turns > 0) update.shared.cluster.open();
-    wait_for_previous_kernel();
+  DEVICE T* target() const {
+    const auto* const table = args.problem.table;
+    T* const targets = address_in(args.forms_q ? table->q : table->factors);
+    return targets + matrix * args.problem.m * args.target_cols;
+  }
+
+  DEVICE void load() const {
     if (args.source == UpdateSource::kTarget) {
-      c.load(target);
+      c.load(target());
     } else if (args.source == UpdateSource::kInput) {
+      const T* const input = address_in(args.problem.table->input);
       c.load_strided(input + args.layout.offset(matrix), args.layout);
     } else {
       c.set_to_identity();
     }
 #pragma unroll
-    for (int slot = 0; slot < GROUPS; ++slot) update.fetch(panel_of(0), slot);
+    for (int slot = 0; slot < GROUPS; ++slot) fetch(panel_of(0), slot);
+  }
 
+  DEVICE void store() const {
+    if (args.kind != UpdatePass::kProject) c.store(target());
+  }
+
+  DEVICE void take_panels() const {
     T units[2 * TILES];
     if constexpr (Operand::kNeedsScaling) {
-      update.find_units(units);
-      update.scale([&](int col) { return inverse_binade(units[col]); });
+      find_units(units);
+      scale([&](int col) { return inverse_binade(units[col]); });
     }
 #pragma unroll 1
-    for (int turn = 0; turn < turns; ++turn) {
-      update.apply(turn, panel_of(turn), panel_of(turn + 1));
-    }
+    for (int turn = 0; turn < turns(); ++turn) apply(turn, panel_of(turn), panel_of(turn + 1));
     let_next_kernel_start();
-    if constexpr (Operand::kNeedsScaling) update.scale([&](int col) { return units[col]; });
-    if (update.pass() != UpdatePass::kProject) c.store(target);
+    if constexpr (Operand::kNeedsScaling) scale([&](int col) { return units[col]; });
+  }
+
+  // Calls visit(the update of this block's strip).
+  template <class Visit>
+  DEVICE static void with_own_strip(const Arguments& args, Visit visit) {
+    const Lane lane;
+    const unsigned parts = args.parts, strips = args.strips;
+    const unsigned item = args.first_item + blockIdx.x / parts;
+    // Later strips of Q take more panels, so they start first.
+    const int left = args.first_col + (strips - 1 - item % strips) * kWidth;
+    Columns c(lane, args.problem.m, args.target_cols, args.first_panel, left, blockIdx.x % parts,
+              parts);
+    visit(QrUpdate{args, lane, item / strips, left, c});
+  }
+
+  // Inlined, this would make the kernel a sixth slower on the tensor cores too.
+  __attribute__((noinline)) static void run_plainly(const Arguments& args) {
+    with_own_strip(args, [](const QrUpdate& update) {
+      update.load();
+      int rounds = 0;
+#pragma unroll 1
+      for (int turn = 0; turn < update.turns(); ++turn) {
+        update.apply_plainly(rounds, update.panel_of(turn), update.panel_of(turn + 1));
+      }
+      let_next_kernel_start();
+      update.store();
+    });
+  }
+
+  DEVICE static void run(const Arguments& args) {
+    with_own_strip(args, [&](const QrUpdate& update) {
+      const bool is_in_cluster = args.kind == UpdatePass::kWhole && args.parts > 1;
+      if (is_in_cluster && update.turns() > 0) update.shared.cluster.open();
+      wait_for_previous_kernel();
+      if constexpr (Operand::kNeedsScaling) {
+        // The strip is loaded on the chance, so that most matrices never wait for their verdict.
+        const int first_plain = args.is_plain ? -1 : args.problem.first_plain(update.matrix);
+        if (!args.is_plain) update.load();
+        if (afresh(first_plain) < args.end_panel) {
+          wait_for_copies(0);
+          __syncthreads();
+          return run_plainly(args);
+        }
+      } else {
+        update.load();
+      }
+      update.take_panels();
+      update.store();
+    });
   }
 };

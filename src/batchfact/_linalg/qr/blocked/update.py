@@ -51,6 +51,7 @@ class _Arguments(Struct):
     parts: int
     source: Source
     kind: _Pass
+    is_plain: bool
     layout: PackedLayout
 
 
@@ -69,6 +70,11 @@ def shared_bytes(shape: StripShape, dtype: torch.dtype) -> tuple[int, int]:
     )
 
 
+def follows_probe(step: Step) -> bool:
+    """Whether the step's products are plain or not as the probe says, if it is in float32."""
+    return isinstance(step.arguments, _Arguments) and not step.arguments.is_plain
+
+
 @dataclass(frozen=True)
 class Update:
     """The `columns` of the factors, or of a Q of `q_cols` columns, take these `panels`."""
@@ -80,7 +86,6 @@ class Update:
     columns: range
     source: Source
     q_cols: int | None = None
-    orthogonal: bool = True  # a caller may give any numbers for reflectors
 
     @property
     def _small_bytes(self) -> int:
@@ -108,12 +113,10 @@ class Update:
     def _step(self, kind: _Pass, items: range) -> Step:
         problem, shape, (parts, warps) = self.problem, self.shape, self._spread
         in_cluster = kind == _Pass.WHOLE and bool(self.panels)
-        # Scaling into fp16's range takes whole columns, and reflectors that keep their norms.
-        forms = operand.AT_FULL_PRECISION if in_cluster and self.orthogonal else operand.WHOLE
         options = f"{shape.width // 16}, {shape.groups}, {problem.aligned}"
         updating = kernel(
             "update",
-            f"QrUpdate<{forms[problem.dtype].c_type}, {options}>",
+            f"QrUpdate<{operand.AT_FULL_PRECISION[problem.dtype].c_type}, {options}>",
             _Arguments,
             32 * shape.most_warps,
             shared_bytes(shape, problem.dtype)[1],
@@ -131,6 +134,7 @@ class Update:
             parts=parts,
             source=self.source,
             kind=kind,
+            is_plain=not in_cluster,  # scaling into fp16's range takes whole columns
             layout=self.layout.packed,
         )
         return Step(
