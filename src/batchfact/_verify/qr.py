@@ -1,7 +1,7 @@
 """QR: families of general m x n matrices, the contracts, and hard inputs."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 import batchfact
 from batchfact._torch.arguments import Precision
+from batchfact._verify import structured
 from batchfact._verify.contract import Contract, by_lapack
 from batchfact._verify.draw import Draw, Family, band
 from batchfact._verify.errors import (
@@ -19,7 +20,7 @@ from batchfact._verify.errors import (
     unit_of,
     unless,
 )
-from batchfact._verify.families import Families
+from batchfact._verify.families import Families, Sweep
 from batchfact._verify.hard import (
     HardInputs,
     assert_near,
@@ -67,19 +68,157 @@ _MEMBERS: dict[str, Family] = {
     "positive": lambda draw: draw.uniform(),
     "zero": lambda draw: draw.zeros(),
 }
-FAMILIES = Families(_MEMBERS)
+
+
+def _pivoted(draw: Draw) -> Tensor:
+    """Normal, with its columns in the order that pivoting would choose if its rows fell steeply.
+
+    In any other order, rows that fall steeply make T ill-conditioned. Blocked QR then errs by tens
+    of eps in a row, in LAPACK too, but LAPACK does not block its last 128 columns.
+    """
+    A, steps = draw.normal(), min(draw.m, draw.n)
+    factors, pivots = torch.linalg.lu_factor(A[:, :steps].mT)
+    _, L, U = torch.lu_unpack(factors, pivots, unpack_pivots=False)
+    A[:, :steps] = (L @ U).mT
+    return A
+
+
+def _falling_rows(decades: float) -> Family:
+    return lambda draw: draw.falling(decades, draw.m).unsqueeze(-1) * _pivoted(draw)
+
+
+def _two_weights(heavy_rows: Callable[[int], int], decades: float) -> Family:
+    """Of m rows, the first `heavy_rows(m)` are so many decades above the others."""
+
+    def make(draw: Draw) -> Tensor:
+        A = _pivoted(draw)
+        A[:, heavy_rows(draw.m) :] *= 10**-decades
+        return A
+
+    return make
+
+
+def _heavy_rows(decades: float) -> Family:
+    return _two_weights(lambda m: -(-m // 8), decades)
+
+
+def _light_row(decades: float) -> Family:
+    return _two_weights(lambda m: m - 1, decades)
+
+
+def _block_diagonal(decades: float) -> Family:
+    scales = [10 ** (-decades * step) for step in (0, 0.5, 1)]
+    return lambda draw: structured.block_diagonal(draw, Draw.normal, scales)
+
+
+def _block_triangular(decades: float) -> Family:
+    def make(draw: Draw) -> Tensor:
+        A, edge = draw.normal(), structured.block_edges(min(draw.m, draw.n), 2)[1]
+        A[:, edge:] *= 10**-decades
+        A[:, edge:, :edge] = 0
+        return A
+
+    return make
+
+
+def _late_heavy_entry(decades: float) -> Family:
+    """The first row is heavy in its last entry alone, and no reflector mixes it with the others."""
+
+    def make(draw: Draw) -> Tensor:
+        A = draw.normal()
+        A[:, 1:, 0] = 0
+        A[:, 0, -1] = 10**decades
+        return A
+
+    return make
+
+
+def _smoother(draw: Draw) -> Tensor:
+    """A first difference of vectors that turn, as in a Kalman smoother. It is block bidiagonal."""
+    A, states = structured.constant(draw, 1, 0), 8
+    turn = torch.linalg.qr(draw.normal(states, states)).Q
+    for left in range(0, min(draw.m - states, draw.n), states):
+        block = A[left + states : left + 2 * states, left : left + states]
+        block.copy_(turn[: len(block), : block.shape[1]])
+    return A
+
+
+def _constant(elsewhere: float) -> Family:
+    return lambda draw: structured.constant(draw, 1.5, elsewhere)
+
+
+def _near_identity(noise: float) -> Family:
+    return lambda draw: structured.near_identity(draw, noise)
+
+
+def _noisy_difference(noise: float) -> Family:
+    return lambda draw: structured.difference(draw) + noise * draw.normal()
+
+
+def _shifted_difference(shift: float) -> Family:
+    """It is dense, yet its reflectors are nearly those of a banded matrix."""
+    return lambda draw: structured.difference(draw) + shift
+
+
+_DECADES = (1, 2, 2.5, 3, 3.5, 4, 5, 6, 8, 10, 14, 20)
+_SMALL = (1e-1, 1e-2, 3e-3, 1e-3, 5e-4, 2.8e-4, 1e-4, 3e-5, 1e-6, 1e-7, 2e-8, 1e-8, 2.5e-9)
+FAMILIES = Families(
+    _MEMBERS,
+    structured={
+        "ones": lambda draw: structured.constant(draw, 1, 1),
+        "difference": structured.difference,
+        "laplacian": structured.laplacian,
+        "smoother": _smoother,
+    },
+    sweeps={
+        "constant": Sweep(_constant, (2.8e-4, 1e-8), _SMALL),
+        "near-identity": Sweep(_near_identity, (1e-4,), _SMALL),
+        "noisy-difference": Sweep(_noisy_difference, (1e-3,), _SMALL),
+        "shifted-difference": Sweep(_shifted_difference, (0.1,), _SMALL),
+        "rows": Sweep(_falling_rows, (20,), _DECADES),
+        "heavy-rows": Sweep(_heavy_rows, (10,), _DECADES),
+        "light-row": Sweep(_light_row, (10,), _DECADES),
+        "block-diagonal": Sweep(_block_diagonal, (20,), _DECADES),
+        "block-triangular": Sweep(_block_triangular, (10,), _DECADES),
+        "late-heavy-entry": Sweep(_late_heavy_entry, (10,), _DECADES),
+    },
+)
+
+# Rows fall if the first is this many times the smallest that is not zero,
+_LEAST_FALL = 100
+# and no row is this many times an earlier one. Random rows of one scale stay within that.
+_MOST_RISE = 8
+
+
+def _row_error(A: Tensor, Q: Tensor, R: Tensor, residual: Tensor) -> Tensor:
+    """The worst row's relative error where rows fall in size, and otherwise zero.
+
+    Without pivoting, a row can be a sum of multiples of R's rows that are far larger and cancel,
+    and a reflector passes that growth on to its pivot row. So a row is measured against the largest
+    such terms from it down. Otherwise the worst row is one rounding's luck, for LAPACK as for us.
+    """
+    sizes = A.norm(dim=-1)
+    never_rises = (sizes <= _MOST_RISE * sizes.cummin(-1).values).all(-1)
+    falls = ((sizes > 0) & (_LEAST_FALL * sizes < sizes[..., :1])).any(-1)
+    terms = (Q * R.norm(dim=-1).unsqueeze(-2)).norm(dim=-1)
+    from_here_down = torch.maximum(sizes, terms).flip(-1).cummax(-1).values.flip(-1)
+    error = ratio(residual.norm(dim=-1), from_here_down).amax(-1)
+    return torch.where(never_rises & falls, error, 0)
 
 
 def _errors(A: Tensor, results: Sequence[Tensor], fast: bool) -> Errors:
     Q, R = results
     unit = unit_of(A) if fast else unit_of(A, (-2,))
-    A, R = A / unit, R / unit
+    scaled, R = A / unit, R / unit
+    errors = {"orthogonality": orthogonality(Q, fast)}
     if fast:
-        error = ratio(one_norm(R - Q.mT @ A), one_norm(A))
+        error = ratio(one_norm(R - Q.mT @ scaled), one_norm(scaled))
     else:
-        error = ratio((Q @ R - A).norm(dim=-2), A.norm(dim=-2)).amax(-1)
-    malformed = R.tril(-1).flatten(-2).any(-1)
-    return {"residual": unless(malformed, error), "orthogonality": orthogonality(Q, fast)}
+        residual = Q @ R - scaled
+        error = ratio(residual.norm(dim=-2), scaled.norm(dim=-2)).amax(-1)
+        common = unit / unit_of(A)
+        errors["rows"] = _row_error(scaled * common, Q, R * common, residual * common)
+    return {"residual": unless(R.tril(-1).flatten(-2).any(-1), error), **errors}
 
 
 def _explicit_q(H: Tensor, tau: Tensor) -> Tensor:
@@ -161,6 +300,29 @@ def _qr_of_tall_orthogonal_columns(rows: int, device: torch.device, precision: P
     Q, R = batchfact.qr(A, precision=precision)
     expect_contract(QR, A, (Q, R), precision)
     expect((R[0] / rows**0.5).round().tolist(), (-torch.eye(4)).tolist())
+
+
+@HARD_INPUTS.add()
+def _least_squares_with_heavy_weights(device: torch.device, precision: Precision) -> None:
+    A = torch.randn(1, 256, 128, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    A[:, :32] *= 1e10
+    A, b = A.float().to(device), A.sum(-1, keepdim=True).float().to(device)
+    results = batchfact.qr(A, precision=precision)
+    expect_contract(QR, A, results, "full")
+    ours, lapacks = (
+        float((torch.linalg.solve_triangular(R, Q.mT @ b, upper=True) - 1).abs().max())
+        for Q, R in (results, QR.lapack(A))
+    )
+    if not ours <= 5 * lapacks:
+        raise AssertionError(f"the error in x is {ours:.1e}, and with LAPACK {lapacks:.1e}")
+
+
+@HARD_INPUTS.add()
+def _product_of_a_large_difference_matrix(device: torch.device, precision: Precision) -> None:
+    A = FAMILIES.generate("difference", (1, 1024, 1024), torch.float32).to(device)
+    H, tau = (x.to(device) for x in torch.geqrf(A.cpu()))
+    Q = batchfact.householder_product(H, tau, precision=precision)
+    expect_contract(QR, A, (Q, H.triu()), "full")
 
 
 @HARD_INPUTS.add()
