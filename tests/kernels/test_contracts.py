@@ -1,9 +1,12 @@
 """The checker that the other tests and the benchmark rely on rejects wrong results."""
 
+from fractions import Fraction
+
 import pytest
 import torch
 from checks import CALLS, sample
 
+from batchfact._verify.errors import orthogonality
 from batchfact._verify.registry import CONTRACTS
 
 
@@ -38,3 +41,10 @@ def test_eigenvalues_must_ascend(precision):
     A = sample("eigh", 1, 5)
     w, V = torch.linalg.eigh(A)
     assert not CONTRACTS["eigh"].judge(A, (w.flip(-1), V.flip(-1)), precision).holds
+
+
+def test_the_check_of_orthogonality_adds_no_rounding_of_its_own():
+    entry, rows = 1000**-0.5, 1000
+    exact = abs(float(rows * Fraction(entry) ** 2 - 1))
+    Q = torch.full((1, rows, 1), entry, dtype=torch.float64)
+    assert float(orthogonality(Q, fast=False)) == pytest.approx(exact, rel=1e-3, abs=0)

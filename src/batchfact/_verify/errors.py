@@ -30,7 +30,11 @@ def unless(violated: Tensor, error: Tensor) -> Tensor:
 
 
 def _departure(Q: Tensor) -> Tensor:
-    return Q.mT @ Q - torch.eye(Q.shape[-1], dtype=Q.dtype, device=Q.device)
+    """Q'Q - I. The plain product can add hundreds of eps of its own, where terms share a sign."""
+    high = (Q * 2**25).round() / 2**25  # whose products, and their sums up to 1, are exact
+    low, identity = Q - high, torch.eye(Q.shape[-1], dtype=Q.dtype, device=Q.device)
+    cross = (high + low / 2).mT @ low
+    return (high.mT @ high - identity) + (cross + cross.mT)
 
 
 def orthogonality(Q: Tensor, fast: bool) -> Tensor:

@@ -63,7 +63,7 @@ def _prepare_product(
 
     def blocked(card: Card) -> Multiplier:
         problem = _problem(shape, reflectors, dtype, card)
-        return buffers.prepare_product(problem, shape, strides, device)
+        return buffers.prepare_product(problem, shape, device)
 
     return call.for_each_share(blocked, device)
 

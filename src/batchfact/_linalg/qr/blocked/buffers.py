@@ -56,9 +56,7 @@ def prepare(
     return factor
 
 
-def prepare_product(
-    problem: Problem, shape: Sequence[int], _strides: Sequence[int], device: torch.device
-) -> Multiplier:
+def prepare_product(problem: Problem, shape: Sequence[int], device: torch.device) -> Multiplier:
     """The kernels see H column-major, whatever its strides."""
     layout = Layout.of(shape, column_major_strides(shape))
     launch = _bind("householder_product", problem, layout, problem.n, device, False)
