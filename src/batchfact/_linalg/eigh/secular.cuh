@@ -1,4 +1,4 @@
-// The eigenvalues of diag(poles) + u u' are the roots of the secular function
+// The eigenpairs of diag(poles) + u u' (LAPACK's laed3 and laed4). The eigenvalues are the roots of
 //   f(x) = 1 + sum_i weight_i / (pole_i - x),   weight_i = u_i^2,
 // one above each pole. The problem is scaled so that the largest pole or weight is near 1.
 //

@@ -1,7 +1,9 @@
-// Applies the reflectors of the chase to the eigenvectors one by one, last sweep first. A lane has
-// COLUMNS eigenvectors. Those that warp k of the chase made move up by a row from sweep to sweep,
-// so a warp here holds a window of 32 rows in registers and slides it. The rows that drop out are
-// those that the warp for k + 1 takes in, a beat of 16 sweeps later.
+// The chase's back-transformation: turns eigenvectors of the tridiagonal matrix into those of the
+// band, by the chase's reflectors one by one, last sweep first. LAPACK has no counterpart.
+//
+// A lane has COLUMNS eigenvectors. The reflectors that warp k of the chase made move up by a row
+// from sweep to sweep, so a warp here holds 32 rows in registers and slides them up. The rows that
+// drop out are those that the warp for k + 1 takes in, a beat of 16 sweeps later.
 #pragma once
 
 #include "_linalg/eigh/blocked/problem.cuh"
@@ -56,30 +58,30 @@ struct BackTransformChase {
 
   // Trades entry e of `rows`, the new top row, for the bottom row, and reflects. The order of the
   // loops lets each product reuse a register of the one before, which the full rate needs.
-  DEVICE static void reflect(T (&windows)[COLUMNS][kPanel], Run<T> (&rows)[COLUMNS], int e,
+  DEVICE static void reflect(T (&held)[COLUMNS][kPanel], Run<T> (&rows)[COLUMNS], int e,
                              const Run<T> (&v)[kPanel / 4]) {
     T sums[COLUMNS][4] = {};
 #pragma unroll
     for (int i = 1; i < kPanel; ++i) {
 #pragma unroll
       for (int c = 0; c < COLUMNS; ++c) {
-        sums[c][i % 4] = fma(v[i / 4].at[i % 4], windows[c][i - 1], sums[c][i % 4]);
+        sums[c][i % 4] = fma(v[i / 4].at[i % 4], held[c][i - 1], sums[c][i % 4]);
       }
     }
 #pragma unroll
     for (int c = 0; c < COLUMNS; ++c) {
       const T top = rows[c].at[e], tau = v[0].at[0];
       const T weight = -tau * ((sums[c][0] + sums[c][1]) + (sums[c][2] + sums[c][3]) + top);
-      rows[c].at[e] = windows[c][kPanel - 1];
+      rows[c].at[e] = held[c][kPanel - 1];
 #pragma unroll
       for (int i = kPanel - 1; i > 0; --i) {
-        windows[c][i] = fma(weight, v[i / 4].at[i % 4], windows[c][i - 1]);
+        held[c][i] = fma(weight, v[i / 4].at[i % 4], held[c][i - 1]);
       }
-      windows[c][0] = top + weight;
+      held[c][0] = top + weight;
     }
   }
 
-  DEVICE void slide(T (&windows)[COLUMNS][kPanel], int k, int g) const {
+  DEVICE void slide(T (&held)[COLUMNS][kPanel], int k, int g) const {
     const Supply& supply = supplies[0][g % 2];
 #pragma unroll 1
     for (int run = kFragment / 4 - 1; run >= 0; --run) {
@@ -91,7 +93,7 @@ struct BackTransformChase {
         Run<T> v[kPanel / 4];
 #pragma unroll
         for (int i = 0; i < kPanel / 4; ++i) v[i] = supply.reflectors[4 * run + e][i];
-        reflect(windows, rows, e, v);
+        reflect(held, rows, e, v);
       }
       const int row = kPanel * (k + 1) + kFragment * g + 4 * run;
 #pragma unroll
@@ -107,19 +109,19 @@ struct BackTransformChase {
 
   DEVICE void pass(int first_k) const {
     const int k = first_k + lane.warp, end = fragments - 2 * k;  // of this warp's g
-    T windows[COLUMNS][kPanel] = {};
+    T held[COLUMNS][kPanel] = {};
 #pragma unroll 1
     for (int g = fragments - 2 * first_k + lane.warp; g > lane.warp - lane.warps; --g) {
       wait_for_copies(0);
       __syncthreads();
       if (0 < g && g <= end) fetch(supplies[0][(g - 1) % 2], k, g - 1);
       end_batch_of_copies();
-      if (0 <= g && g < end) slide(windows, k, g);
+      if (0 <= g && g < end) slide(held, k, g);
     }
 #pragma unroll
     for (int i = 0; i < COLUMNS * kPanel; i += 4) {
       const int c = i / kPanel, row = kPanel * k + i % kPanel;
-      const T* const x = &windows[c][i % kPanel];
+      const T* const x = &held[c][i % kPanel];
       store_run<ALIGNED>(entry(row, c), entries_from(row, c), Run<T>{{x[0], x[1], x[2], x[3]}});
     }
   }

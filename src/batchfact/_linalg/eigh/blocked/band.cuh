@@ -1,5 +1,7 @@
-// Reduction to a band of 32 diagonals on each side, on the tensor cores. QR's kernel factors a
-// panel into I - V T V'. With U = V T, X = A U and Z = U'X, the trailing matrix must then take
+// Reduces a symmetric matrix to a band of 32 diagonals on each side (LAPACK's sytrd_sy2sb).
+//
+// QR's kernel factors a panel, the next 32 columns below the band, into I - V T V'. With U = V T,
+// X = A U and Z = U'X, all on the tensor cores, the trailing matrix must then take
 //   A -= V W' + W V',   W = X - V Z / 2.
 // That is put off until the pass that makes the next panel's X, so each panel costs one pass. Only
 // the 32 columns from which the next panel is cut take it at once.
@@ -14,7 +16,7 @@ struct BandStep {
   using T = typename Operand::Scalar;
   static constexpr T kUnit = kUnitHeight<Operand>;
 
-  // For one row of blocks, each with two blocks of 16 reflectors. V and U are `kUnit` too large.
+  // For one row of fragments, each with two halves of 16 reflectors. V and U are `kUnit` too large.
   struct PanelRow {
     Stored<Operand> v[2][2];  // of even and of odd panels
     Stored<Operand> u_transposed[2], w[2];
@@ -28,7 +30,7 @@ struct BandStep {
 
   LargeProblem<T> problem;
   int64 panel;
-  int64 tall;  // the rows of blocks that each block of MultiplyTrailing takes
+  int64 tall;  // the rows of fragments that each block of MultiplyTrailing takes
 
   DEVICE int top() const { return 2 * panel; }
   DEVICE int end() const { return 2 * problem.panels(); }
@@ -41,7 +43,7 @@ struct BandStep {
     return reinterpret_cast<Partial*>(address_in(problem.table->partials)) + matrix * shares();
   }
 
-  // The matrix and the row of blocks of a warp, when each warp takes one.
+  // The matrix and the row of fragments of a warp, when each warp takes one.
   struct Place {
     int64 matrix;
     int row;
@@ -94,8 +96,8 @@ struct PackPanel {
             triangle[(half * kFragment + Fragment<T>::row(lane, e % 8)) * kPanel + j];
       }
     }
-    const auto operand = [](const Fragment<T>& block) {
-      return Operand::of(block.times(Arguments::kUnit));
+    const auto operand = [](const Fragment<T>& fragment) {
+      return Operand::of(fragment.times(Arguments::kUnit));
     };
     const Operand right[2] = {operand(v[0]), operand(v[1])};
 #pragma unroll
@@ -110,7 +112,7 @@ struct PackPanel {
 };
 
 // The one pass: the trailing matrix takes the previous panel, and is multiplied by this one's U.
-// A block takes `tall` rows of blocks, and its other warps divide the columns.
+// A block takes `tall` rows of fragments, and its other warps divide the columns.
 template <class Operand>
 struct MultiplyTrailing {
   using T = typename Operand::Scalar;
@@ -124,7 +126,7 @@ struct MultiplyTrailing {
                               Fragment<T> (&x_transposed)[2]) {
     const int stride = kBandWarps / unsigned(step.tall), end = step.end(), earlier = step.panel - 1;
     const PanelRow* const panel_rows = step.panel_rows(matrix);
-    StoredFragment<T>* const blocks = step.problem.square(matrix, row);
+    StoredFragment<T>* const fragments = step.problem.square(matrix, row);
     int col = step.top() + lane.warp / unsigned(step.tall);
     wait_for_previous_kernel();
     let_next_kernel_start();
@@ -132,11 +134,11 @@ struct MultiplyTrailing {
 
     Operand left[4];
     if (earlier > 0) Arguments::load_pair(lane, panel_rows[row], earlier, true, left);
-    Fragment<T> next = blocks[col].load(lane);
+    Fragment<T> next = fragments[col].load(lane);
 #pragma unroll 1
     for (; col < end; col += stride) {
       Fragment<T> a = next;
-      if (col + stride < end) next = blocks[col + stride].load(lane);
+      if (col + stride < end) next = fragments[col + stride].load(lane);
       const PanelRow& panel_row = panel_rows[col];
       Operand u[2][1];
       const auto load_u = [&] {
@@ -148,7 +150,7 @@ struct MultiplyTrailing {
         Operand right[4];
         Arguments::load_pair(lane, panel_row, earlier, false, right);
         add_fragment_products(a, left, right, -kLowered);
-        blocks[col].store(lane, a);
+        fragments[col].store(lane, a);
       }
       if (Traits<T>::kRegisters > 1) load_u();
       const Operand updated[1] = {Operand::of(a)};
@@ -157,7 +159,7 @@ struct MultiplyTrailing {
     }
   }
 
-  // One half of X, or of X', for the block's row of blocks `own`.
+  // One half of X, or of X', for the block's row of fragments `own`.
   DEVICE static Fragment<T> gather(const Lane& lane, const Products& products, int tall, int own,
                                    int half, bool transposed) {
     Fragment<T> sum = {};
@@ -218,7 +220,7 @@ struct CutPanel {
 
   struct Shared {
     Partial total;
-    Stored<Operand> top[2][4];  // [W V] of the first two rows of blocks
+    Stored<Operand> top[2][4];  // [W V] of the first two rows of fragments
   };
 
   // Each thread sums one run.
@@ -290,18 +292,18 @@ struct CutPanel {
     const LargeProblem<T>& problem = step.problem;
     const Lane lane;
     const auto [matrix, row] = step.place(lane);
-    StoredFragment<T>* const blocks =
+    StoredFragment<T>* const fragments =
         problem.square(matrix, smaller(row, step.end() - 1)) + step.top();
     T* const next = problem.reflectors(matrix, (step.panel + 1) * kPanel);
     wait_for_previous_kernel();
     let_next_kernel_start();
 
     Fragment<T> a[2] = {};
-    if (row < step.end()) a[0] = blocks[0].load(lane), a[1] = blocks[1].load(lane);
+    if (row < step.end()) a[0] = fragments[0].load(lane), a[1] = fragments[1].load(lane);
     if (step.panel > 0) update(step, lane, matrix, row, a);
     if (row < step.top() + 2) {
-      blocks[0].store(lane, a[0]);
-      blocks[1].store(lane, a[1]);
+      fragments[0].store(lane, a[0]);
+      fragments[1].store(lane, a[1]);
       return;
     }
 #pragma unroll

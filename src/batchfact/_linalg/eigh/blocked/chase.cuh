@@ -1,14 +1,14 @@
-// From the band to tridiagonal form, by chasing bulges (Lang, 1993). Sweep h clears column h - 1
-// with a reflector on the 32 rows from h, and then the first column of each bulge that this makes,
-// with reflectors on the rows from h + 32, h + 64 and so on.
+// Reduces the band to tridiagonal form by chasing bulges (Lang, 1993; LAPACK's sytrd_sb2st). Sweep
+// h clears column h - 1 with a reflector on the 32 rows from h, and then the first column of each
+// bulge that this makes, with reflectors on the rows from h + 32, h + 64 and so on.
 //
-// Warp k does the k-th of these in every sweep. It keeps the diagonal block of its rows and the
-// block to the left of it in registers, a row to each lane. From one sweep to the next both move
+// Warp k does the k-th of these in every sweep. It keeps the 32 x 32 diagonal tile of its rows and
+// the tile to the left of it in registers, a row to each lane. From one sweep to the next both move
 // down the diagonal by one entry: the registers shift, and the lane of the top row takes the new
 // bottom row. So only vectors pass between warps. In each beat of the block, every other warp finds
 // its reflector and the rest apply theirs, with what the beat before has left.
 //
-// Sweep 0 finds nothing to clear, and only shifts the blocks into place.
+// Sweep 0 finds nothing to clear, and only shifts the tiles into place.
 #pragma once
 
 #include "_device/reflector.cuh"
@@ -29,7 +29,7 @@ struct Chase {
   // What a warp leaves for those beside it. Entries count from the top of its rows.
   struct alignas(16) Outbox {
     Row v;
-    Row row;  // the one that it gives up, from the second column of its left block on
+    Row row;  // the one that it gives up, from the second column of its left tile on
     T tau, beta;
   };
 
@@ -96,11 +96,11 @@ struct Chase {
   DEVICE void load() {
     const int warp = smaller(k, problem.panels() - 1), i = kPanel * warp + lane.index;
     const T scale = inverse_binade(problem.height(matrix));
-    const StoredFragment<T>* const blocks = problem.square(matrix, i / kFragment) + 2 * warp;
+    const StoredFragment<T>* const fragments = problem.square(matrix, i / kFragment) + 2 * warp;
     const T* entry = problem.reflectors(matrix, kPanel * warp) + i;
 #pragma unroll
     for (int j = 0; j < kPanel; ++j, entry += n) {
-      diagonal[j] = blocks[j / kFragment].entry(i % kFragment, j % kFragment) * scale;
+      diagonal[j] = fragments[j / kFragment].entry(i % kFragment, j % kFragment) * scale;
       load_if(0 < k && k == warp && i < n && lane.index <= j, left[j] = 0, entry);
       left[j] *= scale;
     }
@@ -110,7 +110,7 @@ struct Chase {
     }
   }
 
-  // The left block takes the reflector from above on its right, and its first column gives the
+  // The left tile takes the reflector from above on its right, and its first column gives the
   // next.
   DEVICE void find_reflector(int sweep, int row) {
     if (follows_block) {
@@ -162,14 +162,14 @@ struct Chase {
     diagonal[kPanel - 1] = below.row[row];
   }
 
-  // The left block takes the warp's reflector on its left, and the diagonal block on both sides.
+  // The left tile takes the warp's reflector on its left, and the diagonal tile on both sides.
   DEVICE void apply_reflector(int sweep, int row) {
     if (sweep > 0) take_new_row(sweep, row);
     Row vector;
     read(vector, own.v);
     const T v = own.v[row], tau = own.tau, product = tau * dot(diagonal, vector);
     const T w = fma(T(-0.5) * tau * sum_over_rows(product * v), v, product);
-    T sums[4] = {};  // of a column of the left block
+    T sums[4] = {};  // of a column of the left tile
 #pragma unroll
     for (int i = 0; i < kPanel; ++i) {
       sums[i % 4] = fma(scratch.left[i][lane.index], vector[i], sums[i % 4]);
@@ -186,7 +186,7 @@ struct Chase {
     store_if(k == 0 && row == 0, tridiagonal++, left[kPanel - 1]);
   }
 
-  // Updates both blocks into their next places. The diagonal one's first column joins the left.
+  // Updates both tiles into their next places. The diagonal one's first column joins the left.
   DEVICE void shift(T v, T w, const Row& vector, int row) {
 #pragma unroll
     for (int first = 0; first < kPanel; first += 4) {

@@ -1,4 +1,5 @@
-// Tears the tridiagonal matrix into leaves of 64 rows, and solves each on chip by one block.
+// The first step of divide and conquer (LAPACK's laed0): tears the tridiagonal matrix into leaves
+// of 64 rows, and finds the eigenpairs of each. A block solves a leaf on chip.
 #pragma once
 
 #include "_linalg/eigh/blocked/merges.cuh"
@@ -17,21 +18,21 @@ struct Leaves {
     const Lane lane;
     const Everyone team;
     const int* const column_of_rank = Divider::order_by_rank(team, rank);
-    const int blocks = ceil_div(order, kFragment);
+    const int fragments = ceil_div(order, kFragment);
     Stored<Operand>* const basis =
         level.template basis<Operand>(matrix, kLeafOrder, level.basis_in_output);
 #pragma unroll 1
-    for (int i = lane.warp; i < blocks * blocks; i += lane.warps) {
-      const int row = i % blocks, col = i / blocks;
-      Fragment<T> block;
+    for (int i = lane.warp; i < fragments * fragments; i += lane.warps) {
+      const int row = i % fragments, col = i / fragments;
+      Fragment<T> fragment;
 #pragma unroll
       for (int e = 0; e < 8; ++e) {
         const T* const vector =
-            vectors.columns[column_of_rank[col * kFragment + block.col(lane, e)]];
-        block.entry(e) = vector[row * kFragment + block.row(lane, e)] * kOperandHeight;
+            vectors.columns[column_of_rank[col * kFragment + fragment.col(lane, e)]];
+        fragment.entry(e) = vector[row * kFragment + fragment.row(lane, e)] * kOperandHeight;
       }
       basis[col * level.problem.fragments() + top / kFragment + row].store(lane,
-                                                                           Operand::of(block));
+                                                                           Operand::of(fragment));
     }
   }
 

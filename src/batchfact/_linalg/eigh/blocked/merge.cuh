@@ -1,5 +1,8 @@
-// One level of divide and conquer, as four launches; `secular.cuh` has the method. Four lanes share
-// each sum over a group. A group whose halves are not coupled is only sorted, and stays exact.
+// One level of divide and conquer (LAPACK's laed1): from the eigenvalues of each group's two halves
+// to the group's own, and the coefficients of its eigenvectors. `secular.cuh` has the method.
+//
+// It takes four launches, in which four lanes share each sum over a group. A group whose halves are
+// not coupled is only sorted, and stays exact.
 #pragma once
 
 #include "_linalg/eigh/blocked/merges.cuh"
@@ -112,7 +115,7 @@ struct FormCoefficients {
   // The lane's two eigenvectors. Those past the group repeat its last one.
   DEVICE int own(int r) const { return smaller(top + lane.g + 8 * r, group.end - 1); }
 
-  // Calls visit(entry of the block, which of the lane's eigenvectors, coefficient, source).
+  // Calls visit(entry of the fragment, which of the lane's eigenvectors, coefficient, source).
   template <class Visit>
   DEVICE void for_each(int left, Visit visit) const {
 #pragma unroll
@@ -156,11 +159,11 @@ struct FormCoefficients {
 #pragma unroll 1
     for (int left = group.begin; left < group.end;
          left += kFragment, stored += level.problem.fragments()) {
-      Fragment<T> block;
+      Fragment<T> fragment;
       for_each(left, [&](int e, int r, double x, const auto&) {
-        block.entry(e) = x * (scales[r] * kOperandHeight);
+        fragment.entry(e) = x * (scales[r] * kOperandHeight);
       });
-      stored->store(lane, Operand::of(block));
+      stored->store(lane, Operand::of(fragment));
     }
   }
 

@@ -1,6 +1,6 @@
-// What divide and conquer keeps for each eigenpair of a large matrix. It is all in double, whatever
-// the matrix's type: sums over thousands of poles would be too noisy in float, and the smaller
-// perturbations that so many poles need would leave its range.
+// What divide and conquer keeps for each eigenpair on the blocked route. It is all in double,
+// whatever the matrix's type: sums over thousands of poles would be too noisy in float, and the
+// smaller perturbations that so many poles need would leave its range.
 #pragma once
 
 #include "_linalg/eigh/blocked/problem.cuh"
@@ -49,8 +49,8 @@ struct Level {
   int64 vectors;
   int64 basis_in_output;  // the levels take turns between the output and the workspace
 
-  // The eigenvectors of groups of `size` rows, as left operands: the blocks of all the rows, for
-  // each column of blocks within a group.
+  // The eigenvectors of groups of `size` rows, as left operands: the fragments of all the rows, for
+  // each column of fragments within a group.
   template <class Operand>
   DEVICE Stored<Operand>* basis(int64 matrix, int size, bool in_output) const {
     const auto& table = *problem.table;
@@ -59,7 +59,7 @@ struct Level {
            matrix * problem.fragments() * (size / kFragment);
   }
 
-  // As right operands: the blocks of all the new eigenpairs, for each block of a group's old ones.
+  // As right operands: the fragments of all the new eigenpairs, for each 16 of a group's old ones.
   template <class Operand>
   DEVICE Stored<Operand>* coefficients(int64 matrix) const {
     return reinterpret_cast<Stored<Operand>*>(problem.square(matrix));

@@ -1,27 +1,27 @@
-// What every kernel of large eigh is given first. `problem.py` packs it.
+// What every kernel of blocked eigh is given first. `problem.py` packs it.
 #pragma once
 
 #include "_blas/operand.cuh"
 #include "_linalg/eigh/on_chip/problem.cuh"
 #include "_linalg/qr/blocked/problem.cuh"
 
-// A block in global memory, as the lanes hold it.
+// A fragment in global memory, as the lanes hold it.
 template <typename T>
 struct StoredFragment {
   Run<T> halves[2][kWarpSize];
 
   DEVICE Fragment<T> load(const Lane& lane) const {
     const Run<T> first = halves[0][lane.index], second = halves[1][lane.index];
-    Fragment<T> block;
+    Fragment<T> fragment;
 #pragma unroll
-    for (int e = 0; e < 8; ++e) block.entry(e) = (e < 4 ? first : second).at[e % 4];
-    return block;
+    for (int e = 0; e < 8; ++e) fragment.entry(e) = (e < 4 ? first : second).at[e % 4];
+    return fragment;
   }
 
-  DEVICE void store(const Lane& lane, const Fragment<T>& block) {
+  DEVICE void store(const Lane& lane, const Fragment<T>& fragment) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const T(&x)[4] = block.at[half];
+      const T(&x)[4] = fragment.at[half];
       halves[half][lane.index] = {{x[0], x[1], x[2], x[3]}};
     }
   }
@@ -54,7 +54,7 @@ struct LargeProblem {
   DEVICE int fragments() const { return ceil_div(n, kFragment); }
   DEVICE int panels() const { return ceil_div(n, kPanel); }
 
-  // Both triangles, row of blocks by row of blocks, padded with zeros to whole panels.
+  // Both triangles, row of fragments by row of fragments, padded with zeros to whole panels.
   DEVICE StoredFragment<T>* square(int64 matrix, int row = 0) const {
     const int side = 2 * panels();
     return reinterpret_cast<StoredFragment<T>*>(address_in(table->squares)) +

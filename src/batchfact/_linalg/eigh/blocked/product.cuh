@@ -1,5 +1,6 @@
-// Multiplies each half's eigenvectors by their coefficients, a tile to a block. The result is the
-// next level's basis, or after the last level the eigenvectors of the tridiagonal matrix.
+// Multiplies each half's eigenvectors by their coefficients (the gemm of LAPACK's laed3). The
+// result is the next level's basis, or after the last level the eigenvectors of the tridiagonal
+// matrix. A block makes one tile.
 #pragma once
 
 #include "_blas/tile_product.cuh"
@@ -12,7 +13,7 @@ struct MergeVectors {
   using Product = TileProduct<Operand, TILE>;
   static constexpr int kFragments = Product::kFragments;
 
-  // Calls visit(block, its row of blocks, its column) for the warp's blocks within these limits.
+  // Calls visit(fragment, its row, its column) for the warp's fragments within these limits.
   template <class Visit>
   DEVICE static void for_each(const Lane& lane, typename Product::Sums& sums, int rows, int cols,
                               Visit visit) {
@@ -26,32 +27,34 @@ struct MergeVectors {
   DEVICE static void run(const Arguments& level) {
     const LargeProblem<T>& problem = level.problem;
     const Lane lane;
-    // From here on, sizes count blocks.
-    const int blocks = problem.fragments(), half = level.half / kFragment;
-    const int down = ceil_div(blocks, kFragments), across = smaller(2 * half / kFragments, down);
+    // From here on, sizes count fragments.
+    const int fragments = problem.fragments(), half = level.half / kFragment;
+    const int down = ceil_div(fragments, kFragments), across = smaller(2 * half / kFragments, down);
     const int64 matrix = blockIdx.x / (down * across);
     const int top = blockIdx.x % down * kFragments, begin = top & -(2 * half),
               of_half = top & -half;
     const int left = begin + blockIdx.x / down % across * kFragments;
-    const int rows = smaller(kFragments, blocks - top), cols = smaller(kFragments, blocks - left);
+    const int rows = smaller(kFragments, fragments - top),
+              cols = smaller(kFragments, fragments - left);
     wait_for_previous_kernel();
     if (cols <= 0) return;
 
     const auto* const basis =
         level.template basis<Operand>(matrix, level.half, level.basis_in_output);
     const OperandRows<Operand> coefficients = {level.template coefficients<Operand>(matrix) + left,
-                                               cols, blocks};
+                                               cols, fragments};
     typename Product::Sums sums = {};
-    Product::add(lane, sums, {basis + top, rows, blocks}, coefficients.from_column(of_half - begin),
-                 smaller(half, blocks - of_half), *dynamic_shared<typename Product::Shared>());
+    Product::add(lane, sums, {basis + top, rows, fragments},
+                 coefficients.from_column(of_half - begin), smaller(half, fragments - of_half),
+                 *dynamic_shared<typename Product::Shared>());
 
-    if (2 * half < blocks) {
+    if (2 * half < fragments) {
       auto* const next =
           level.template basis<Operand>(matrix, 2 * level.half, !level.basis_in_output);
-      for_each(lane, sums, rows, cols, [&](Fragment<T>& block, int row, int col) {
+      for_each(lane, sums, rows, cols, [&](Fragment<T>& fragment, int row, int col) {
 #pragma unroll
-        for (int e = 0; e < 8; ++e) block.entry(e) *= 1 / kOperandHeight;
-        next[(left - begin + col) * blocks + top + row].store(lane, Operand::of(block));
+        for (int e = 0; e < 8; ++e) fragment.entry(e) *= 1 / kOperandHeight;
+        next[(left - begin + col) * fragments + top + row].store(lane, Operand::of(fragment));
       });
       return;
     }
@@ -59,12 +62,12 @@ struct MergeVectors {
     const T scale =
         problem.info(matrix) == kSolved ? 1 / (kOperandHeight * kOperandHeight) : not_a_number<T>();
     T* const vectors = problem.eigenvectors(matrix);
-    for_each(lane, sums, rows, cols, [&](Fragment<T>& block, int row, int col) {
+    for_each(lane, sums, rows, cols, [&](Fragment<T>& fragment, int row, int col) {
 #pragma unroll
       for (int e = 0; e < 8; ++e) {
-        const int i = (top + row) * kFragment + block.row(lane, e);
-        const int j = (left + col) * kFragment + block.col(lane, e);
-        if (i < n && j < n) vectors[int64(j) * n + i] = block.entry(e) * scale;
+        const int i = (top + row) * kFragment + fragment.row(lane, e);
+        const int j = (left + col) * kFragment + fragment.col(lane, e);
+        if (i < n && j < n) vectors[int64(j) * n + i] = fragment.entry(e) * scale;
       }
     });
   }

@@ -1,7 +1,9 @@
-// The two ends of large eigh. Measure and Scale copy the named triangle to both triangles of the
-// square; a block takes 32 of its rows. The copy is divided by a power of two near its largest
-// entry, and multiplied by another that brings its norm just under `kHeight`: no operand of the
-// reduction exceeds four times that. A matrix with NaN or Inf becomes zero. Unscale undoes this.
+// Scales a matrix for the reduction, and its eigenvalues back (LAPACK's lansy and lascl).
+//
+// Measure and Scale copy the named triangle to both triangles of the square; a block takes 32 of
+// its rows. The copy is divided by a power of two near its largest entry, and multiplied by another
+// that brings its norm just under `kHeight`: no operand of the reduction exceeds four times that. A
+// matrix with NaN or Inf becomes zero. Unscale undoes this.
 #pragma once
 
 #include "_linalg/eigh/blocked/merges.cuh"
@@ -27,12 +29,12 @@ struct Size {
     squares *= ratio * ratio;
   }
 
-  DEVICE void add(const Fragment<T>& block) {
+  DEVICE void add(const Fragment<T>& fragment) {
     T bound = 0;
 #pragma unroll
-    for (int e = 0; e < 8; ++e) bound = fmax(bound, magnitude(block.entry(e)));
+    for (int e = 0; e < 8; ++e) bound = fmax(bound, magnitude(fragment.entry(e)));
     raise_to(bound);
-    const Fragment<T> scaled = block.times(inverse_binade(binade(largest)));
+    const Fragment<T> scaled = fragment.times(inverse_binade(binade(largest)));
 #pragma unroll
     for (int e = 0; e < 8; ++e) squares = fma(scaled.entry(e), scaled.entry(e), squares);
   }
@@ -66,18 +68,19 @@ struct InputStrip {
   }
 
   DEVICE Fragment<T> read(int row, int col) const {
-    Fragment<T> block = {};
+    Fragment<T> fragment = {};
 #pragma unroll
     for (int e = 0; e < 8; ++e) {
-      const int i = row * kFragment + block.row(lane, e), j = col * kFragment + block.col(lane, e);
+      const int i = row * kFragment + fragment.row(lane, e),
+                j = col * kFragment + fragment.col(lane, e);
       const int64 offset =
           larger(i, j) * args.layout.row_stride + smaller(i, j) * args.layout.col_stride;
-      load_if(larger(i, j) < n, block.entry(e), input + offset);
+      load_if(larger(i, j) < n, fragment.entry(e), input + offset);
     }
-    return block;
+    return fragment;
   }
 
-  // Calls visit(row, col) for the warp's blocks of the lower triangle.
+  // Calls visit(row, col) for the warp's fragments of the lower triangle.
   template <class Visit>
   DEVICE void for_each(Visit visit) const {
     const int row = 2 * index + lane.warp % 2;
@@ -130,8 +133,8 @@ struct Scale {
       problem.info(strip.matrix) = finite ? kSolved : kNotFinite;
     }
 
-    const auto scaled = [&](const Fragment<T>& block) {
-      return finite ? block.times(inverse_binade(unit)).times(height) : Fragment<T>{};
+    const auto scaled = [&](const Fragment<T>& fragment) {
+      return finite ? fragment.times(inverse_binade(unit)).times(height) : Fragment<T>{};
     };
     strip.for_each([&](int row, int col) {
       const Fragment<T> lower = strip.read(row, col), upper = strip.read(col, row);

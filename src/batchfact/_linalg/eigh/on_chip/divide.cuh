@@ -1,8 +1,9 @@
-// Cuppen's divide and conquer for a tridiagonal matrix of order up to N, by one team. The matrix
-// is torn into its diagonal entries, and neighbouring groups are merged until one is left. Thread j
-// owns eigenpair j throughout; threads past the order only keep in step.
+// The eigenpairs of a tridiagonal matrix of order up to N, by Cuppen's divide and conquer (LAPACK's
+// stedc). The matrix is torn into its diagonal entries, and neighbouring groups of rows are merged
+// until one is left.
 //
-// A merge needs only the first and last entry of each eigenvector, which stay in registers. Whole
+// Thread j of a team owns eigenpair j throughout; threads past the order only keep in step. A merge
+// needs only the first and last entry of each eigenvector, which stay in registers. Whole
 // eigenvectors, when asked for, are the columns of a matrix in shared memory.
 #pragma once
 

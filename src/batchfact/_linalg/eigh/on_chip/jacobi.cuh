@@ -1,5 +1,8 @@
-// Cyclic Jacobi on a tiny matrix of order N that one thread holds in its registers. Each thread
-// sweeps until its own matrix is diagonal, so a result never depends on its neighbours.
+// A = V diag(w) V' for a tiny symmetric matrix of order N, by the cyclic Jacobi method: plane
+// rotations clear the off-diagonal entries in turn. LAPACK has no two-sided counterpart.
+//
+// One thread holds the matrix in its registers. It sweeps until its own matrix is diagonal, so a
+// result never depends on its neighbours.
 #pragma once
 
 #include "_linalg/eigh/on_chip/problem.cuh"

@@ -1,4 +1,4 @@
-// What every eigh kernel is given, and how it begins.
+// What both on-chip kernels of eigh are given, and how they begin.
 #pragma once
 
 #include "_device/tile.cuh"
@@ -12,7 +12,7 @@ struct EighArguments {
   Layout layout;  // of the transpose, when the upper triangle is the named one
 };
 
-// The values of `info`. _eigh/status.py has the same.
+// The values of `info`. `status.py` has the same.
 enum EighStatus { kSolved = 0, kNotFinite = 1, kNotConverged = 2 };
 
 // Divides the matrix by a power of two that brings its largest entry near 1, and returns that

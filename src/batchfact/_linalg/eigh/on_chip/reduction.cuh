@@ -1,6 +1,8 @@
-// Householder reduction of a symmetric matrix in a team's registers to tridiagonal form, and the
-// back-transformation that undoes it. The team holds both triangles, so that the product of the
-// matrix and a reflector is sums down columns, as in QR.
+// Householder reduction of a symmetric matrix to tridiagonal form, Q'AQ (LAPACK's sytd2), and the
+// back-transformation Z <- Q Z (ormtr).
+//
+// A team holds both triangles in its registers, so that the product of the matrix and a reflector
+// is sums down columns, as in QR.
 #pragma once
 
 #include "_device/reflector.cuh"

@@ -1,8 +1,8 @@
-// eigh of a matrix of order up to N by one team, wholly on chip: reduction to tridiagonal form in
-// registers, divide and conquer in shared memory, and back-transformation in registers.
+// A = V diag(w) V' for a symmetric matrix of order up to N, as LAPACK's syevd: reduction to
+// tridiagonal form, divide and conquer, and back-transformation.
 //
-// While divide and conquer has the shared memory, the reflectors wait in the output, which their
-// team overwrites with the eigenvectors at the end.
+// One team does it all on chip: the first and last step in registers, and the second in shared
+// memory. Meanwhile the reflectors wait in the output, which the eigenvectors then overwrite.
 #pragma once
 
 #include "_linalg/eigh/on_chip/divide.cuh"
