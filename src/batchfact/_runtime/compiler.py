@@ -26,7 +26,7 @@ _INCLUDE = re.compile(rb'^#include "(.+)"', re.MULTILINE)
 
 @dataclass(frozen=True)
 class Compiled:
-    cubin: bytes
+    cubin: bytes  # or PTX again, for a virtual architecture: the driver loads either
     ptx: bytes
     log: str  # has the counts of registers and spills
 
@@ -56,8 +56,16 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
+def capabilities() -> list[tuple[int, int]]:
+    return [divmod(number, 10) for number in _check(_nvrtc().nvrtcGetSupportedArchs())]
+
+
 def _is_on(switch: str) -> bool:
     return os.environ.get(switch, "") not in ("", "0")
+
+
+def dump_folder() -> str | None:
+    return os.environ.get("BATCHFACT_DUMP_DIR")
 
 
 def _options(architecture: str) -> list[str]:
@@ -95,7 +103,9 @@ def compile_kernel(kernel: Kernel, architecture: str) -> Compiled:
             raise RuntimeError(
                 f"batchfact: {kernel.c_type} did not compile for {architecture}:\n{log}"
             )
-        return Compiled(_output(program, "CUBIN"), _output(program, "PTX").rstrip(b"\0"), log)
+        ptx = _output(program, "PTX")
+        code = ptx if architecture.startswith("compute") else _output(program, "CUBIN")
+        return Compiled(code, ptx.rstrip(b"\0"), log)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
@@ -110,6 +120,8 @@ def _keep(kernel: Kernel, compiled: Compiled, stem: Path) -> None:
     files = {".cu": kernel.source.encode(), ".log": compiled.log.encode(), ".ptx": compiled.ptx}
     for suffix, content in (files | {".cubin": compiled.cubin}).items():
         stem.with_suffix(suffix).write_bytes(content)
+    if not compiled.cubin.startswith(b"\x7fELF"):
+        return
     if nvdisasm := shutil.which("nvdisasm"):
         command = [nvdisasm, "--print-line-info", str(stem.with_suffix(".cubin"))]
         stem.with_suffix(".sass").write_bytes(subprocess.check_output(command))
@@ -119,7 +131,7 @@ def _keep(kernel: Kernel, compiled: Compiled, stem: Path) -> None:
 
 def cubin(kernel: Kernel, architecture: str) -> bytes:
     """The kernel's machine code, from the cache on disk if it is there."""
-    key, folder = cache_key(kernel, architecture), os.environ.get("BATCHFACT_DUMP_DIR")
+    key, folder = cache_key(kernel, architecture), dump_folder()
     if not folder and (code := cache.read(key)):
         return code
     start = time.perf_counter()
