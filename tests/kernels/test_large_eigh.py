@@ -1,4 +1,4 @@
-"""Large eigh, whole and by stages. Scarce resources bring every path down to a small matrix."""
+"""Blocked eigh, whole and by stages. Scarce resources bring every path down to a small matrix."""
 
 import math
 from dataclasses import replace
@@ -80,14 +80,15 @@ def test_groups_of_every_shape(n, dtype, device):
 def test_reduction_alone_is_lapacks(device):
     """The first column of Q fixes the tridiagonal matrix, but for the signs of its couplings."""
     A, n = sample("eigh", 2, 165, torch.float64, device), 165
-    A /= A.abs().amax((1, 2), keepdim=True)
     problem = planned(A.shape, A.dtype, backend.of(device).card)
     steps = pipeline.reduction(problem)
     buffers = pipeline.workspace_of(problem, steps)
     results = solution.result_allocator(A.shape, A.dtype, device, True)()
     memory = workspace.bind(steps, Table, buffers, device)(**pipeline.addresses(A, results))
 
-    second = memory[buffers.offsets["tridiagonals"] // 8 :][2 * (n + 1) :].cpu()
+    second = memory[buffers.offsets["tridiagonals"] // 8 :][3 * n :].cpu()
+    unit, height, _ = memory[buffers.offsets["scalings"] // 8 + 3 * n :][:3].tolist()
+    second *= unit / height
     _, diagonal, coupling, _, _ = scipy.linalg.lapack.dsytrd(A[1].cpu(), lower=True)
     assert_near(second[:n], diagonal, eps=10**5)
     assert_near(second[n : 2 * n - 1].abs(), abs(coupling), eps=10**5)

@@ -144,6 +144,13 @@ struct Secular {
     return converged;
   }
 
+  // Exactly 1 for equal numbers. A distant cluster of poles gives many such factors, and the error
+  // of a reciprocal would be the same in all of them.
+  DEVICE static T quotient(T above, T below) {
+    const T inverse = quick_reciprocal(below), estimate = above * inverse;
+    return fma(fma(-estimate, below, above), inverse, estimate);
+  }
+
   // Gu and Eisenstat: the weight of a pole for which the computed roots are exact. Vectors built
   // from these weights are orthogonal however close the roots are.
   template <class Lanes>
@@ -155,7 +162,7 @@ struct Secular {
     for (int i = lanes.row; i < count; i += Lanes::kRows, ranks_apart -= Lanes::kRows) {
       const T between_poles = fma(ranks_apart, kSpacing, pole - poles[i].value);
       const T divisor = ranks_apart != 0 ? between_poles : T(1);
-      product *= roots[i].distance_to(pole, T(rank)) * quick_reciprocal(divisor);
+      product *= quotient(roots[i].distance_to(pole, T(rank)), divisor);
     }
 #pragma unroll
     for (int step = 1; step < Lanes::kRows; step *= 2) {

@@ -3,18 +3,35 @@
 // QR's kernel factors a panel, the next 32 columns below the band, into I - V T V'. With U = V T,
 // X = A U and Z = U'X, all on the tensor cores, the trailing matrix must then take
 //   A -= V W' + W V',   W = X - V Z / 2.
-// That is put off until the pass that makes the next panel's X, so each panel costs one pass. Only
-// the 32 columns from which the next panel is cut take it at once.
+// That is put off until the pass that makes the next panel's X, so each panel costs one pass:
+// `trailing.cuh`. Only the 32 columns from which the next panel is cut take it at once.
 #pragma once
 
 #include "_linalg/eigh/blocked/problem.cuh"
 
 constexpr int kBandWarps = 8;
 
+// sum += term, and the term becomes what that rounded away (Kahan).
+template <typename T>
+DEVICE void add_compensated(T& sum, T& term) {
+  const T before = sum, after = before + term;
+  sum = after;
+  term += before - after;
+}
+
+template <typename T>
+struct BandArguments {
+  LargeProblem<T> problem;
+  int64 panel;
+  int64 tall;  // the rows of fragments that each block of MultiplyTrailing takes
+};
+
 template <class Operand>
-struct BandStep {
+struct BandStep : BandArguments<typename Operand::Scalar> {
   using T = typename Operand::Scalar;
   static constexpr T kUnit = kUnitHeight<Operand>;
+  // TF32 operands are split as they are used, and take three times their registers meanwhile.
+  static constexpr bool kSplitsInUse = Traits<T>::kIsSingle && !Operand::kNeedsScaling;
 
   // For one row of fragments, each with two halves of 16 reflectors. V and U are `kUnit` too large.
   struct PanelRow {
@@ -28,9 +45,7 @@ struct BandStep {
     StoredFragment<T> z[2][2];
   };
 
-  LargeProblem<T> problem;
-  int64 panel;
-  int64 tall;  // the rows of fragments that each block of MultiplyTrailing takes
+  using BandArguments<T>::problem, BandArguments<T>::panel, BandArguments<T>::tall;
 
   DEVICE int top() const { return 2 * panel; }
   DEVICE int end() const { return 2 * problem.panels(); }
@@ -53,24 +68,59 @@ struct BandStep {
     return {blockIdx.x / blocks, top() + int(blockIdx.x % blocks) * kBandWarps + lane.warp};
   }
 
-  // A row's factors in the update: [V W] on its left, and [W V] on its right.
-  DEVICE static void load_pair(const Lane& lane, const PanelRow& panel_row, int panel, bool v_first,
-                               Operand (&pair)[4]) {
+  // A row's factor k in the update, which has [V W] on its left and [W V] on its right.
+  DEVICE static Operand factor(const Lane& lane, const PanelRow& panel_row, int panel, Side side,
+                               int k) {
+    const bool of_v = (k < 2) == (side == Side::kLeft);
+    return (of_v ? panel_row.v[panel % 2] : panel_row.w)[k % 2].load_from_global(lane);
+  }
+
+  // a -= V W' + W V' for one fragment, given its column's factors right(k). Its row's are `left`,
+  // but operands that split in use have room for only one pair at a time, and are fetched again.
+  template <class Right>
+  DEVICE static void update(const Lane& lane, Fragment<T>& a, const Operand (&left)[4],
+                            const PanelRow& of_row, int panel, Right right) {
+    if constexpr (kSplitsInUse) {
+      Fragment<T> sum = {};
+#pragma unroll 1
+      for (int k = 0; k < 4; ++k) {
+        add_fragment_products<Operand, 1>(sum, {factor(lane, of_row, panel, Side::kLeft, k)},
+                                          {right(k)});
+      }
 #pragma unroll
-    for (int k = 0; k < 2; ++k) {
-      pair[v_first ? k : 2 + k] = panel_row.v[panel % 2][k].load_from_global(lane);
-      pair[v_first ? 2 + k : k] = panel_row.w[k].load_from_global(lane);
+      for (int e = 0; e < 8; ++e) a.entry(e) -= sum.entry(e);
+    } else {
+      add_fragment_products(a, left, {right(0), right(1), right(2), right(3)}, -1 / kUnit);
     }
   }
 };
+
+// Runs a kernel's work for the block's matrix. fp16 operands would lose the small rows of a graded
+// matrix, which takes operands with float's range in their place; both are stored in the same size.
+// The flag needs no wait: it was written before the previous kernel let this one start.
+template <template <class> class Kernel, class Operand, typename T>
+DEVICE void work_in_range(const BandArguments<T>& args) {
+  if constexpr (Operand::kNeedsScaling) {
+    static_assert(sizeof(Stored<Operand>) == sizeof(Stored<WholeOperand<T>>));
+    const unsigned blocks_a_matrix = gridDim.x / unsigned(args.problem.count);
+    // The vote tells the compiler that a whole warp agrees, which saves both branches registers.
+    if (__any_sync(kAllLanes, args.problem.is_graded(blockIdx.x / blocks_a_matrix))) {
+      return Kernel<WholeOperand<T>>::work({args});
+    }
+  }
+  Kernel<Operand>::work({args});
+}
 
 // Makes the operands V and U' of a panel that has just been factored.
 template <class Operand>
 struct PackPanel {
   using T = typename Operand::Scalar;
-  using Arguments = BandStep<Operand>;
+  using Arguments = BandArguments<T>;
+  using Step = BandStep<Operand>;
 
-  DEVICE static void run(const Arguments& step) {
+  DEVICE static void run(const Arguments& args) { work_in_range<PackPanel, Operand>(args); }
+
+  DEVICE static void work(const Step& step) {
     const LargeProblem<T>& problem = step.problem;
     const Lane lane;
     const auto [matrix, row] = step.place(lane);
@@ -97,114 +147,16 @@ struct PackPanel {
       }
     }
     const auto operand = [](const Fragment<T>& fragment) {
-      return Operand::of(fragment.times(Arguments::kUnit));
+      return Operand::of(fragment.times(Step::kUnit));
     };
     const Operand right[2] = {operand(v[0]), operand(v[1])};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const Operand left[2] = {operand(transposed[half][0]), operand(transposed[half][1])};
       Fragment<T> u = {};
-      add_fragment_products(u, left, right, 1 / Arguments::kUnit);
+      add_fragment_products(u, left, right, 1 / Step::kUnit);
       panel_row.u_transposed[half].store(lane, Operand::of(u));
       panel_row.v[step.panel % 2][half].store(lane, right[half]);
-    }
-  }
-};
-
-// The one pass: the trailing matrix takes the previous panel, and is multiplied by this one's U.
-// A block takes `tall` rows of fragments, and its other warps divide the columns.
-template <class Operand>
-struct MultiplyTrailing {
-  using T = typename Operand::Scalar;
-  using Arguments = BandStep<Operand>;
-  using PanelRow = typename Arguments::PanelRow;
-  static constexpr T kLowered = 1 / Arguments::kUnit;
-
-  using Products = T[kBandWarps][kPanel][kFragment + 1];  // each warp's X'
-
-  DEVICE static void multiply(const Arguments& step, const Lane& lane, int64 matrix, int row,
-                              Fragment<T> (&x_transposed)[2]) {
-    const int stride = kBandWarps / unsigned(step.tall), end = step.end(), earlier = step.panel - 1;
-    const PanelRow* const panel_rows = step.panel_rows(matrix);
-    StoredFragment<T>* const fragments = step.problem.square(matrix, row);
-    int col = step.top() + lane.warp / unsigned(step.tall);
-    wait_for_previous_kernel();
-    let_next_kernel_start();
-    if (row >= end || col >= end) return;
-
-    Operand left[4];
-    if (earlier > 0) Arguments::load_pair(lane, panel_rows[row], earlier, true, left);
-    Fragment<T> next = fragments[col].load(lane);
-#pragma unroll 1
-    for (; col < end; col += stride) {
-      Fragment<T> a = next;
-      if (col + stride < end) next = fragments[col + stride].load(lane);
-      const PanelRow& panel_row = panel_rows[col];
-      Operand u[2][1];
-      const auto load_u = [&] {
-#pragma unroll
-        for (int k = 0; k < 2; ++k) u[k][0] = panel_row.u_transposed[k].load_from_global(lane);
-      };
-      if (Traits<T>::kRegisters == 1) load_u();  // in double, the registers have no room for it yet
-      if (earlier > 0) {
-        Operand right[4];
-        Arguments::load_pair(lane, panel_row, earlier, false, right);
-        add_fragment_products(a, left, right, -kLowered);
-        fragments[col].store(lane, a);
-      }
-      if (Traits<T>::kRegisters > 1) load_u();
-      const Operand updated[1] = {Operand::of(a)};
-      add_fragment_products(x_transposed[0], u[0], updated, kLowered);
-      add_fragment_products(x_transposed[1], u[1], updated, kLowered);
-    }
-  }
-
-  // One half of X, or of X', for the block's row of fragments `own`.
-  DEVICE static Fragment<T> gather(const Lane& lane, const Products& products, int tall, int own,
-                                   int half, bool transposed) {
-    Fragment<T> sum = {};
-#pragma unroll 1
-    for (int warp = own; warp < kBandWarps; warp += tall) {
-#pragma unroll
-      for (int e = 0; e < 8; ++e) {
-        const int i = sum.row(lane, e), j = sum.col(lane, e);
-        sum.entry(e) += products[warp][half * kFragment + (transposed ? i : j)][transposed ? j : i];
-      }
-    }
-    return sum;
-  }
-
-  DEVICE static void run(const Arguments& step) {
-    const Lane lane;
-    const int tall = step.tall, share = blockIdx.x % unsigned(step.shares());
-    const int64 matrix = blockIdx.x / unsigned(step.shares());
-    const int first = step.top() + share * tall, rows = smaller(tall, step.end() - first);
-    Fragment<T> x_transposed[2] = {};
-    multiply(step, lane, matrix, first + lane.warp % unsigned(tall), x_transposed);
-
-    Products& products = static_shared<Products>();
-#pragma unroll
-    for (int e = 0; e < 16; ++e) {
-      products[lane.warp][e / 8 * kFragment + Fragment<T>::row(lane, e % 8)]
-              [Fragment<T>::col(lane, e % 8)] = x_transposed[e / 8].entry(e % 8);
-    }
-    __syncthreads();
-    PanelRow* const panel_rows = step.panel_rows(matrix) + first;
-    const int half = lane.warp % 2, other = lane.warp / 2 % 2;
-    if (lane.warp < 4) {
-      Fragment<T> z = {};
-#pragma unroll 2
-      for (int own = 0; own < rows; ++own) {
-        const Operand u[1] = {panel_rows[own].u_transposed[other].load_from_global(lane)};
-        const Operand x[1] = {Operand::of(gather(lane, products, tall, own, half, true))};
-        add_fragment_products(z, x, u, kLowered);
-      }
-      step.partials(matrix)[share].z[half][other].store(lane, z);
-    } else {
-#pragma unroll 1
-      for (int own = other; own < rows; own += 2) {
-        panel_rows[own].x[half].store(lane, gather(lane, products, tall, own, half, false));
-      }
     }
   }
 };
@@ -214,23 +166,34 @@ struct MultiplyTrailing {
 template <class Operand>
 struct CutPanel {
   using T = typename Operand::Scalar;
-  using Arguments = BandStep<Operand>;
-  using PanelRow = typename Arguments::PanelRow;
-  using Partial = typename Arguments::Partial;
+  using Arguments = BandArguments<T>;
+  using Step = BandStep<Operand>;
+  using PanelRow = typename Step::PanelRow;
+  using Partial = typename Step::Partial;
 
   struct Shared {
     Partial total;
     Stored<Operand> top[2][4];  // [W V] of the first two rows of fragments
   };
 
-  // Each thread sums one run.
+  // Each thread sums one run. There are up to 512 shares, which may all be equal.
   DEVICE static void sum_partials(const Partial* partials, int count, Partial& total) {
-    Run<T> sum = {};
-#pragma unroll 8
-    for (int share = 0; share < count; ++share) {
-      const Run<T> run = reinterpret_cast<const Run<T>*>(partials + share)[threadIdx.x];
+    constexpr int kAtOnce = 8;
+    Run<T> sum = {}, rest = {};
+#pragma unroll 1
+    for (int first = 0; first < count; first += kAtOnce) {
+      Run<T> runs[kAtOnce] = {};
 #pragma unroll
-      for (int e = 0; e < 4; ++e) sum.at[e] += run.at[e];
+      for (int k = 0; k < kAtOnce; ++k) {
+        const T* const share = reinterpret_cast<const T*>(partials + first + k);
+        load_if(first + k < count, runs[k].at, share + 4 * threadIdx.x);
+      }
+#pragma unroll
+      for (int e = 0; e < 4; ++e) {
+#pragma unroll
+        for (int k = 0; k < kAtOnce; ++k) rest.at[e] += runs[k].at[e];
+        add_compensated(sum.at[e], rest.at[e]);
+      }
     }
     reinterpret_cast<Run<T>*>(&total)[threadIdx.x] = sum;
   }
@@ -244,13 +207,12 @@ struct CutPanel {
   DEVICE static Operand half_of_w(const Lane& lane, Fragment<T> x, const Operand (&v)[2],
                                   const StoredFragment<T> (&z)[2]) {
     const Operand right[2] = {Operand::of(z[0].load(lane)), Operand::of(z[1].load(lane))};
-    add_fragment_products(x, v, right, T(-0.5) / Arguments::kUnit);
+    add_fragment_products(x, v, right, T(-0.5) / Step::kUnit);
     return Operand::of(x);
   }
 
   // Four warps make the halves of W, and two copy V.
-  DEVICE static void share_top(const Arguments& step, const Lane& lane, int64 matrix,
-                               Shared& shared) {
+  DEVICE static void share_top(const Step& step, const Lane& lane, int64 matrix, Shared& shared) {
     const int row = lane.warp / 2 % 2, half = lane.warp % 2;
     const PanelRow& panel_row = step.panel_rows(matrix)[step.top() + row];
     const Fragment<T> x = panel_row.x[half].load(lane);
@@ -266,7 +228,7 @@ struct CutPanel {
     }
   }
 
-  DEVICE static void update(const Arguments& step, const Lane& lane, int64 matrix, int row,
+  DEVICE static void update(const Step& step, const Lane& lane, int64 matrix, int row,
                             Fragment<T> (&a)[2]) {
     Shared& shared = static_shared<Shared>();
     PanelRow& panel_row = step.panel_rows(matrix)[smaller(row, step.end() - 1)];
@@ -279,16 +241,28 @@ struct CutPanel {
     __syncthreads();
     if (row >= step.end()) return;
 #pragma unroll
-    for (int col = 0; col < 2; ++col) {
-      Operand right[4];
+    for (int col = 0; col < 2; ++col) panel_row.w[col].store(lane, left[2 + col]);
 #pragma unroll
-      for (int k = 0; k < 4; ++k) right[k] = shared.top[col][k].load(lane, Side::kRight);
-      add_fragment_products(a[col], left, right, -1 / Arguments::kUnit);
-      panel_row.w[col].store(lane, left[2 + col]);
+    for (int col = 0; col < 2; ++col) {
+      Step::update(lane, a[col], left, panel_row, step.panel,
+                   [&](int k) { return shared.top[col][k].load(lane, Side::kRight); });
     }
   }
 
-  DEVICE static void run(const Arguments& step) {
+  DEVICE static void store_diagonal(const LargeProblem<T>& problem, const Lane& lane, int64 matrix,
+                                    int row, const Fragment<T>& fragment) {
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const int i = row * kFragment + fragment.row(lane, e);
+      const bool wanted = fragment.row(lane, e) == fragment.col(lane, e) && i < problem.n;
+      store_if(wanted, problem.diagonal(matrix) + problem.band_diagonal_offset() + i,
+               fragment.entry(e) * kChaseLift<T>);
+    }
+  }
+
+  DEVICE static void run(const Arguments& args) { work_in_range<CutPanel, Operand>(args); }
+
+  DEVICE static void work(const Step& step) {
     const LargeProblem<T>& problem = step.problem;
     const Lane lane;
     const auto [matrix, row] = step.place(lane);
@@ -304,6 +278,8 @@ struct CutPanel {
     if (row < step.top() + 2) {
       fragments[0].store(lane, a[0]);
       fragments[1].store(lane, a[1]);
+      if (row == step.top()) store_diagonal(problem, lane, matrix, row, a[0]);
+      if (row > step.top()) store_diagonal(problem, lane, matrix, row, a[1]);
       return;
     }
 #pragma unroll

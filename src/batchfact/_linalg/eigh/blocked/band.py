@@ -1,4 +1,4 @@
-"""Launches `band.cuh`, with QR's kernels for the panels."""
+"""Launches `band.cuh` and `trailing.cuh`, with QR's kernels for the panels."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,7 @@ from batchfact._runtime.layout import ceil_div
 from batchfact._runtime.packing import Struct
 from batchfact._runtime.program import Step
 
+_HEADERS = {"PackPanel": "band", "MultiplyTrailing": "trailing", "CutPanel": "band"}
 _WARPS = 8
 _RESIDENT_BLOCKS = {torch.float32: 2, torch.float64: 1}
 _FRAGMENTS_IN_A_PANEL_ROW, _FRAGMENTS_IN_A_PARTIAL = 10, 4
@@ -50,7 +51,7 @@ def _step(problem: Problem, name: str, index: int, blocks: int | None = None) ->
     resident = _RESIDENT_BLOCKS[problem.dtype]
     return Step(
         kernel(
-            "band",
+            _HEADERS[name],
             f"{name}<{problem.form.c_type}>",
             _Arguments,
             32 * _WARPS,

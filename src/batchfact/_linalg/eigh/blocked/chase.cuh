@@ -8,6 +8,10 @@
 // bottom row. So only vectors pass between warps. In each beat of the block, every other warp finds
 // its reflector and the rest apply theirs, with what the beat before has left.
 //
+// An entry takes thousands of reflectors, and each rounds it. So a dominant diagonal is kept out of
+// them: the tiles hold only the change to the band's diagonal, and each reflector is applied to its
+// tile less the corner entry times the identity, which it would leave as it is.
+//
 // Sweep 0 finds nothing to clear, and only shifts the tiles into place.
 #pragma once
 
@@ -26,10 +30,13 @@ struct Chase {
   using Link = AnyLink<T, kChannels>;
   using Row = T[kPanel];
 
+  static constexpr T kLift = kChaseLift<T>;
+
   // What a warp leaves for those beside it. Entries count from the top of its rows.
   struct alignas(16) Outbox {
     Row v;
-    Row row;  // the one that it gives up, from the second column of its left tile on
+    Row row;   // the one that it gives up, from the second column of its left tile on
+    Row base;  // for the warp itself: the band's diagonal on its rows
     T tau, beta;
   };
 
@@ -55,7 +62,7 @@ struct Chase {
 
   // A sweep's reflectors fill a column above the diagonal, each with its tau in place of its head.
   T* recorded = problem.reflectors(matrix, n) + kPanel * k;
-  T* tridiagonal = problem.diagonal(matrix);
+  T* tridiagonal = problem.diagonal(matrix);  // from the sweep's top row
   Row left, diagonal;
 
   // A warp's last sweep is on rows past the matrix, and leaves zeros in its outbox.
@@ -95,14 +102,14 @@ struct Chase {
 
   DEVICE void load() {
     const int warp = smaller(k, problem.panels() - 1), i = kPanel * warp + lane.index;
-    const T scale = inverse_binade(problem.height(matrix));
     const StoredFragment<T>* const fragments = problem.square(matrix, i / kFragment) + 2 * warp;
     const T* entry = problem.reflectors(matrix, kPanel * warp) + i;
 #pragma unroll
     for (int j = 0; j < kPanel; ++j, entry += n) {
-      diagonal[j] = fragments[j / kFragment].entry(i % kFragment, j % kFragment) * scale;
+      const T stored = fragments[j / kFragment].entry(i % kFragment, j % kFragment);
+      diagonal[j] = j == lane.index ? T(0) : stored * kLift;
       load_if(0 < k && k == warp && i < n && lane.index <= j, left[j] = 0, entry);
-      left[j] *= scale;
+      left[j] *= kLift;
     }
     __syncthreads();
     for (int i = threadIdx.x; i < (lane.warps + 2) * sizeof(Outbox) / sizeof(T); i += blockDim.x) {
@@ -113,6 +120,10 @@ struct Chase {
   // The left tile takes the reflector from above on its right, and its first column gives the
   // next.
   DEVICE void find_reflector(int sweep, int row) {
+    const int i = kPanel * k + row;
+    const T* const bases = tridiagonal + problem.band_diagonal_offset();
+    copy_async<sizeof(T)>(&own.base[row], bases + i, i < n - sweep);
+    end_batch_of_copies();
     if (follows_block) {
       const auto [v, tau] = link.receive(kReflector, sweep);
       above.v[row] = v;
@@ -147,9 +158,8 @@ struct Chase {
     own.v[row] = v;
     if (row == 0) own.tau = tau, own.beta = scalars.beta;
 
-    const int i = kPanel * k + row;
     store_if(sweep > 0 && i < n - sweep, recorded + row, row > 0 ? v : tau);
-    store_if(sweep > 0 && i == 0, tridiagonal + n - 1, scalars.beta);
+    store_if(sweep > 0 && i == 0, tridiagonal + n - 1, scalars.beta * (1 / kLift));
     recorded -= n;
   }
 
@@ -167,7 +177,11 @@ struct Chase {
     if (sweep > 0) take_new_row(sweep, row);
     Row vector;
     read(vector, own.v);
-    const T v = own.v[row], tau = own.tau, product = tau * dot(diagonal, vector);
+    wait_for_copies(0);
+    const T base = own.base[row];
+    const T corner = __shfl_sync(kAllLanes, base + diagonal[0], sweep % kWarpSize);
+    const T v = own.v[row], tau = own.tau;
+    const T product = tau * fma(base - corner, v, dot(diagonal, vector));
     const T w = fma(T(-0.5) * tau * sum_over_rows(product * v), v, product);
     T sums[4] = {};  // of a column of the left tile
 #pragma unroll
@@ -183,7 +197,7 @@ struct Chase {
     if (follows_block) link.send(-1, kRow, sweep, {own.row[(row + kPanel - 1) % kPanel], 0});
 
     shift(v, w, vector, row);
-    store_if(k == 0 && row == 0, tridiagonal++, left[kPanel - 1]);
+    store_if(k == 0 && row == 0, tridiagonal++, (own.base[0] + left[kPanel - 1]) * (1 / kLift));
   }
 
   // Updates both tiles into their next places. The diagonal one's first column joins the left.

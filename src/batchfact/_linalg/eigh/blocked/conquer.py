@@ -1,4 +1,4 @@
-"""Launches divide and conquer: `leaves.cuh`, and for each level `merge.cuh` and `product.cuh`."""
+"""Launches divide and conquer: `leaves.cuh`, `merge.cuh`, `product.cuh` and `order.cuh`."""
 
 from collections.abc import Iterator
 
@@ -11,6 +11,7 @@ from batchfact._runtime.program import Step
 
 LEAF_ORDER = 64
 _MERGE_THREADS = 128
+_MERGE_BYTES_A_ROW = 112
 
 
 class _Level(Struct):
@@ -24,10 +25,19 @@ def _halves(n: int) -> list[int]:
     return [LEAF_ORDER << level for level in range((ceil_div(n, LEAF_ORDER) - 1).bit_length())]
 
 
-def basis_bytes(problem: Problem) -> int:
+def _basis_bytes(problem: Problem) -> int:
     """Of the last level's basis. The one before is half of that, and fits in the output."""
     entries = problem.fragments * operand.FRAGMENT * _halves(problem.n)[-1]
     return problem.vectors * problem.batch * entries * problem.dtype.itemsize
+
+
+def workspace_bytes(problem: Problem) -> dict[str, int]:
+    return {
+        "merges": problem.batch * problem.n * _MERGE_BYTES_A_ROW,
+        "tears": problem.batch * ceil_div(problem.n, LEAF_ORDER) * 8,
+        "ranks": problem.batch * problem.n * 4,
+        "bases": _basis_bytes(problem),
+    }
 
 
 def _level(problem: Problem, half: int) -> _Level:
@@ -71,9 +81,17 @@ def _multiply(problem: Problem, half: int) -> Step:
     return Step(product, blocks, tile, _level(problem, half), shared_bytes=shared)
 
 
+def _order(problem: Problem) -> Step:
+    order = kernel("order", f"OrderEigenvalues<{problem.c_type}>", PackedProblem, _MERGE_THREADS)
+    blocks = problem.batch * ceil_div(problem.n, _MERGE_THREADS)
+    return Step(order, blocks, _MERGE_THREADS, problem.packed)
+
+
 def steps(problem: Problem) -> Iterator[Step]:
     yield _leaves(problem)
     for half in _halves(problem.n):
         yield from _merge(problem, half)
+        if 2 * half >= problem.n:
+            yield _order(problem)
         if problem.vectors:
             yield _multiply(problem, half)

@@ -36,6 +36,27 @@ struct Leaves {
     }
   }
 
+  // What joins a row to the one above; zero at the ends of the matrix, and where it splits.
+  DEVICE static T coupling_above(const LargeProblem<T>& problem, int64 matrix, int row) {
+    if (row == 0 || row >= problem.n) return 0;
+    const T* const diagonal = problem.diagonal(matrix);
+    const T coupling = problem.coupling(matrix)[row - 1];
+    return is_negligible(coupling, diagonal[row - 1], diagonal[row]) ? T(0) : coupling;
+  }
+
+  // From the last split at or above `top` to the first at or below it.
+  DEVICE static Rows torn_at(const LargeProblem<T>& problem, int64 matrix, int top) {
+    const Everyone team;
+    Rows rows = {0, int(problem.n)};
+#pragma unroll 4
+    for (int row = team.rank; row < problem.n; row += team.kSize) {
+      if (coupling_above(problem, matrix, row) != 0) continue;
+      if (row <= top) rows.begin = larger(rows.begin, row);
+      if (row >= top) rows.end = smaller(rows.end, row);
+    }
+    return {int(team.max(float(rows.begin))), -int(team.max(float(-rows.end)))};
+  }
+
   DEVICE static void run(const Arguments& level) {
     const LargeProblem<T>& problem = level.problem;
     const Everyone team;
@@ -47,20 +68,25 @@ struct Leaves {
     Vectors& vectors = *dynamic_shared<Vectors>();
     wait_for_previous_kernel();
 
+    const Merges<T> merges(problem, matrix);
+    if (top > 0) {
+      const Rows torn = torn_at(problem, matrix, top);
+      if (own == 0) merges.tears[top / kLeafOrder] = torn;
+    }
     if (own < order) {
-      const T* const coupling = problem.coupling(matrix);
-      leaf.coupling[own] = row + 1 < n ? coupling[row] : T(0);
-      const T torn_above = own == 0 && row > 0 ? fabs(coupling[row - 1]) : T(0);
+      leaf.coupling[own] = coupling_above(problem, matrix, row + 1);
+      const T torn_above = own == 0 ? fabs(coupling_above(problem, matrix, row)) : T(0);
       const T torn_below = own + 1 == order ? fabs(leaf.coupling[own]) : T(0);
       leaf.diagonal[own] = problem.diagonal(matrix)[row] - torn_above - torn_below;
     }
     team.sync();
-    const auto solution = Divider::solve(team, leaf, order, vectors);
+    const auto solution = Divider::solve(team, leaf, order, problem.is_graded(matrix), vectors);
+    const int rank = Divider::rank_of(team, solution.pair.value, solution.unreduced);
     if (!solution.converged) problem.info(matrix) = kNotConverged;
     if (own < order) {
       const auto& pair = solution.pair;
-      Merges<T>(problem, matrix).pairs[top + solution.rank] = {pair.value, pair.first, pair.last};
+      merges.pairs[top + rank] = {pair.value, pair.first, pair.last};
     }
-    if constexpr (VECTORS) store_vectors(level, matrix, top, order, vectors, solution.rank);
+    if constexpr (VECTORS) store_vectors(level, matrix, top, order, vectors, rank);
   }
 };

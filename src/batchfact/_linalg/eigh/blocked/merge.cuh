@@ -1,13 +1,12 @@
 // One level of divide and conquer (LAPACK's laed1): from the eigenvalues of each group's two halves
 // to the group's own, and the coefficients of its eigenvectors. `secular.cuh` has the method.
 //
-// It takes four launches, in which four lanes share each sum over a group. A group whose halves are
-// not coupled is only sorted, and stays exact.
+// It takes four launches, in which four lanes share each sum over a group. A merge covers only the
+// rows of the unreduced submatrix that crosses the group's middle.
 #pragma once
 
 #include "_linalg/eigh/blocked/merges.cuh"
 
-constexpr int kMergeThreads = 128;
 using Quad = Team<4, 1, kMergeThreads>;
 
 template <typename T>
@@ -33,17 +32,18 @@ struct SortPoles {
     const Group<T> group(level, kMergeThreads);
     const Merges<T> merges(level.problem, group.matrix);
     const int own = group.first + threadIdx.x;
-    if (own >= group.end) return;
+    const auto [begin, end] = group.merged;
+    if (!group.merged.has(own)) return;
 
     const Eigenpair pair = merges.pairs[own];
     const bool in_first_half = own < group.middle;
-    const int other = in_first_half ? group.middle : group.begin;
-    const int others = (in_first_half ? group.end : group.middle) - other;
-    const int rank = own - (in_first_half ? group.begin : group.middle) +
+    const int other = in_first_half ? group.middle : begin;
+    const int others = (in_first_half ? end : group.middle) - other;
+    const int rank = own - (in_first_half ? begin : group.middle) +
                      count_before(merges.pairs + other, others, pair.value, !in_first_half);
     const double inner = in_first_half ? pair.last : group.coupling < 0 ? -pair.first : pair.first;
     const double weight = fabs(group.coupling) * inner * inner;
-    merges.poles[group.begin + rank] = {pair.value, fmax(weight, Merges<T>::Solver::kLeastWeight)};
+    merges.poles[begin + rank] = {pair.value, fmax(weight, Merges<T>::Solver::kLeastWeight)};
     // The numerator has only its sign yet.
     merges.sources[own] = {pair.value, double(rank), inner, in_first_half ? pair.first : pair.last};
   }
@@ -59,18 +59,18 @@ struct FindRoots {
     const Quad quad;
     const Group<T> group(level, Quad::kPerBlock);
     const Merges<T> merges(level.problem, group.matrix);
-    const int own = smaller(group.first + quad.slot, group.end - 1), count = group.count();
+    if (!group.merges_any(Quad::kPerBlock)) return;
+    const int own = group.nearest_merged(group.first + quad.slot);
+    const int begin = group.merged.begin, count = group.merged.count();
 
-    typename Solver::Root root = {merges.poles[own].value, 0, 0};
-    bool converged = true;
-    if (group.coupling != 0) {
-      const double total_weight = count * Solver::kLeastWeight + 2 * fabs(group.coupling);
-      converged = Solver::solve(quad, merges.poles + group.begin, count, own - group.begin,
-                                total_weight, root);
-    }
+    typename Solver::Root root;
+    const double total_weight = count * Solver::kLeastWeight + 2 * fabs(group.coupling);
+    const bool converged =
+        Solver::solve(quad, merges.poles + begin, count, own - begin, total_weight, root);
     if (quad.row > 0 || own != group.first + quad.slot) return;
     // Held between its poles, which the perturbation lets it pass, so that the values ascend.
-    const double ceiling = own + 1 < group.end ? merges.poles[own + 1].value : infinity<double>();
+    const double ceiling =
+        own + 1 < group.merged.end ? merges.poles[own + 1].value : infinity<double>();
     merges.pairs[own].value =
         fmin(fmax(root.origin + root.offset, merges.poles[own].value), ceiling);
     merges.roots[own] = root;
@@ -87,12 +87,12 @@ struct MatchWeights {
     const Quad quad;
     const Group<T> group(level, Quad::kPerBlock);
     const Merges<T> merges(level.problem, group.matrix);
-    if (group.coupling == 0) return;
-    const int own = group.first + quad.slot;
-    auto& source = merges.sources[smaller(own, group.end - 1)];
+    if (!group.merges_any(Quad::kPerBlock)) return;
+    const int own = group.first + quad.slot, begin = group.merged.begin;
+    auto& source = merges.sources[group.nearest_merged(own)];
     const double weight = Merges<T>::Solver::exact_weight(
-        quad, merges.poles + group.begin, merges.roots + group.begin, group.count(), source.rank);
-    if (quad.row == 0 && own < group.end) {
+        quad, merges.poles + begin, merges.roots + begin, group.merged.count(), source.rank);
+    if (quad.row == 0 && group.merged.has(own)) {
       source.numerator = copysign(weight * inverse_root(weight), source.numerator);
     }
   }
@@ -110,10 +110,11 @@ struct FormCoefficients {
   const Group<T> group;
   const Merges<T> merges;
   const int top = group.first + lane.warp * kFragment;
-  const typename Solver::Root roots[2] = {merges.roots[own(0)], merges.roots[own(1)]};
+  const typename Solver::Root roots[2] = {merges.roots[group.nearest_merged(own(0))],
+                                          merges.roots[group.nearest_merged(own(1))]};
 
-  // The lane's two eigenvectors. Those past the group repeat its last one.
-  DEVICE int own(int r) const { return smaller(top + lane.g + 8 * r, group.end - 1); }
+  // The lane's two eigenvectors.
+  DEVICE int own(int r) const { return top + lane.g + 8 * r; }
 
   // Calls visit(entry of the fragment, which of the lane's eigenvectors, coefficient, source).
   template <class Visit>
@@ -121,10 +122,9 @@ struct FormCoefficients {
 #pragma unroll
     for (int e = 0; e < 8; ++e) {
       const int i = left + Fragment<T>::col(lane, e), r = e / 2 % 2;
-      const auto source = merges.sources[smaller(i, group.end - 1)];
-      const double coefficient = group.coupling != 0 ? source.coefficient(roots[r])
-                                                     : double(source.rank == own(r) - group.begin);
-      visit(e, r, i < group.end ? coefficient : 0.0, source);
+      const auto source = merges.sources[group.nearest_merged(i)];
+      const double coefficient = source.coefficient(roots[r]);
+      visit(e, r, group.merged.has(i) ? coefficient : 0.0, source);
     }
   }
 
@@ -132,9 +132,10 @@ struct FormCoefficients {
     double squares[2] = {}, ends[2][2] = {};
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      const int end = side ? group.end : group.middle;
+      const int end = side ? group.merged.end : group.middle;
 #pragma unroll 1
-      for (int left = side ? group.middle : group.begin; left < end; left += kFragment) {
+      for (int left = side ? group.middle : group.merged.begin & -kFragment; left < end;
+           left += kFragment) {
         for_each(left, [&](int, int r, double x, const auto& source) {
           squares[r] = fma(x, x, squares[r]);
           ends[side][r] = fma(x, source.outer, ends[side][r]);
@@ -147,9 +148,8 @@ struct FormCoefficients {
       scales[r] = inverse_root(quad.column_sum(squares[r]));
       const double first = quad.column_sum(ends[0][r]) * scales[r];
       const double last = quad.column_sum(ends[1][r]) * scales[r];
-      if (lane.t > 0 || own(r) != top + lane.g + 8 * r) continue;
+      if (lane.t > 0 || !group.merged.has(own(r))) continue;
       merges.pairs[own(r)].first = first;
-      // A group with no second half ends the matrix, so nothing will ask for its last entries.
       merges.pairs[own(r)].last = last;
     }
   }
@@ -157,11 +157,13 @@ struct FormCoefficients {
   DEVICE void store(const Arguments& level, const double (&scales)[2]) const {
     auto* stored = level.template coefficients<Operand>(group.matrix) + top / kFragment;
 #pragma unroll 1
-    for (int left = group.begin; left < group.end;
+    for (int left = group.all.begin; left < group.all.end;
          left += kFragment, stored += level.problem.fragments()) {
       Fragment<T> fragment;
       for_each(left, [&](int e, int r, double x, const auto&) {
-        fragment.entry(e) = x * (scales[r] * kOperandHeight);
+        const T of_identity = left + fragment.col(lane, e) == own(r) ? kOperandHeight : 0;
+        const T of_merge = x * (scales[r] * kOperandHeight);
+        fragment.entry(e) = group.merged.has(own(r)) ? of_merge : of_identity;
       });
       stored->store(lane, Operand::of(fragment));
     }
@@ -171,7 +173,7 @@ struct FormCoefficients {
     wait_for_previous_kernel();
     const Group<T> group(level, kMergeThreads / kWarpSize * kFragment);
     const FormCoefficients warp{{}, group, {level.problem, group.matrix}};
-    if (warp.top >= group.end) return;
+    if (warp.top >= group.all.end) return;
     double scales[2];
     warp.normalize(scales);
     if (level.vectors) warp.store(level, scales);

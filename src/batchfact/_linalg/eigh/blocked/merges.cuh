@@ -5,13 +5,16 @@
 
 #include "_linalg/eigh/blocked/problem.cuh"
 #include "_linalg/eigh/secular.cuh"
+#include "_linalg/eigh/split.cuh"
 
-constexpr int kLeafOrder = 64;
+constexpr int kLeafOrder = 64, kMergeThreads = 128;
 
+// Against a norm near 2^12. Even in double, they are below the rounding of an eigenvalue that is 28
+// decades under the norm, and the squares of the coefficients still fit.
 template <typename T>
 struct LargeTolerances {
-  static constexpr double kSpacing = Traits<double>::kEpsilon * 0x1p-22;
-  static constexpr double kLeastEntry = Traits<double>::kEpsilon * 0x1p-12;
+  static constexpr double kSpacing = 0x1p-150;
+  static constexpr double kLeastEntry = 0x1p-140;
   static constexpr double kLastStep = Traits<T>::kIsSingle ? 0x1p-12 : 0x1p-19;
 };
 
@@ -23,22 +26,28 @@ struct Merges {
     double value, first, last;  // the ends are those of the eigenvector
   };
 
-  // Each group of rows has its own eigenpairs, ascending.
+  // The rows that a group has in one unreduced submatrix have their own eigenpairs, ascending.
   Eigenpair* const pairs;
   typename Solver::Root* const roots;
   typename Solver::Source* const sources;
   typename Solver::Pole* const poles;
+  // For the tear above each leaf, the unreduced submatrix that it cuts; no rows if it cuts none.
+  Rows* const tears;
+  int* const ranks;  // of the final eigenvalues
 
   static constexpr int kRowBytes =
       sizeof(*pairs) + sizeof(*roots) + sizeof(*sources) + sizeof(*poles);
-  static_assert(kRowBytes == 112, "as in problem.py");
+  static_assert(kRowBytes == 112, "as in conquer.py");
 
   DEVICE Merges(const LargeProblem<T>& problem, int64 matrix)
       : pairs(reinterpret_cast<Eigenpair*>(address_in(problem.table->merges) +
                                            matrix * problem.n * kRowBytes)),
         roots(reinterpret_cast<typename Solver::Root*>(pairs + problem.n)),
         sources(reinterpret_cast<typename Solver::Source*>(roots + problem.n)),
-        poles(reinterpret_cast<typename Solver::Pole*>(sources + problem.n)) {}
+        poles(reinterpret_cast<typename Solver::Pole*>(sources + problem.n)),
+        tears(reinterpret_cast<Rows*>(address_in(problem.table->tears)) +
+              matrix * ceil_div(problem.n, kLeafOrder)),
+        ranks(address_in(problem.table->ranks) + matrix * problem.n) {}
 };
 
 // One level joins the groups of `half` rows in twos.
@@ -66,22 +75,33 @@ struct Level {
   }
 };
 
-// The group that a block's rows belong to, when each block takes `per_block` rows.
+// The group that a block's rows belong to, when each block takes `per_block` rows from `first`.
 template <typename T>
 struct Group {
   int64 matrix;
-  int first, begin, middle, end;
-  double coupling;  // zero for a last group with no second half
+  int first, middle;
+  Rows all;
+  Rows
+      merged;  // those in the submatrix that was torn at the middle; the rest keep their eigenpairs
+  double coupling;
 
   DEVICE Group(const Level<T>& level, int per_block) {
     const int n = level.problem.n, half = level.half, blocks = ceil_div(n, per_block);
     matrix = blockIdx.x / blocks;
     first = blockIdx.x % blocks * per_block;
-    begin = first & -(2 * half);
+    const int begin = first & -(2 * half);
     middle = smaller(begin + half, n);
-    end = smaller(begin + 2 * half, n);
+    all = {begin, smaller(begin + 2 * half, n)};
+    const Rows* const tears = Merges<T>(level.problem, matrix).tears;
+    merged = middle < n ? all.within(tears[middle / kLeafOrder]) : Rows{n, n};
     coupling = middle < n ? level.problem.coupling(matrix)[middle - 1] : 0;
   }
 
-  DEVICE int count() const { return end - begin; }
+  DEVICE bool merges_any(int rows) const {
+    return merged.within({first, first + rows}).count() > 0;
+  }
+  // Threads that have no merged row repeat a neighbour's work, and so keep in step.
+  DEVICE int nearest_merged(int row) const {
+    return smaller(larger(row, merged.begin), merged.end - 1);
+  }
 };

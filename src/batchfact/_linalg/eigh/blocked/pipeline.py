@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from batchfact._linalg.eigh.blocked import back_transform, band, chase, conquer, scale
-from batchfact._linalg.eigh.blocked.problem import MERGE_BYTES_A_ROW, Problem, Table
+from batchfact._linalg.eigh.blocked.problem import Problem, Table
 from batchfact._linalg.eigh.solution import Solution, Solver, result_allocator
 from batchfact._linalg.qr.blocked.pipeline import apply_q
 from batchfact._runtime import workspace
@@ -21,7 +21,7 @@ def reduction(problem: Problem) -> list[Step]:
 
 
 def steps(problem: Problem) -> list[Step]:
-    launches = [*reduction(problem), *conquer.steps(problem), scale.unscale(problem)]
+    launches = [*reduction(problem), *conquer.steps(problem)]
     if problem.vectors:
         launches.append(back_transform.of_chase(problem))
         launches += apply_q(problem.qr, problem.layout, range(1, problem.panels), problem.n)
@@ -34,13 +34,18 @@ def workspace_of(problem: Problem, launches: Sequence[Step]) -> Workspace:
         factors=of_each * n * qr.n,
         taus=of_each * n,
         triangles=of_each * qr.panels * qr.triangle_entries,
-        tridiagonals=of_each * 2 * (n + 1),
+        tridiagonals=of_each * 3 * n,
+        scalings=scale.scaling_bytes(problem),
+        graded=problem.batch * 4,
         scratch=max((step.scratch_bytes for step in launches), default=0),
         squares=problem.batch * (2 * problem.panels) ** 2 * problem.form.fragment_bytes,
     )
-    reducing = throughout.then(**band.workspace_bytes(problem), mail=chase.mail_bytes(problem))
-    merges = problem.batch * n * MERGE_BYTES_A_ROW
-    return reducing | throughout.then(merges=merges, bases=conquer.basis_bytes(problem))
+    reducing = throughout.then(
+        measures=scale.measure_bytes(problem),
+        **band.workspace_bytes(problem),
+        mail=chase.mail_bytes(problem),
+    )
+    return reducing | throughout.then(**conquer.workspace_bytes(problem))
 
 
 def excess_bytes(problem: Problem) -> int:

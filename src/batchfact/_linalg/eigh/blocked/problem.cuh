@@ -31,6 +31,18 @@ struct StoredFragment {
   }
 };
 
+// The kernels work on entry / unit * height, less `shift` on the diagonal. Both factors are powers
+// of two, whose quotient might overflow.
+template <typename T>
+struct Scaling {
+  T unit, height, shift;
+};
+
+// The band is chased this much higher than it is stored, as high as its squares allow. A tail that
+// is then too small to clear is 30 decades below the norm in float.
+template <typename T>
+constexpr T kChaseLift = Traits<T>::kIsSingle ? 0x1p42 : 0x1p480;
+
 template <typename T>
 struct LargeProblem {
   // `pipeline.py` says which of these share their memory.
@@ -40,11 +52,16 @@ struct LargeProblem {
     T* eigenvalues;
     int* info;
     T* tridiagonals;
+    Scaling<T>* scalings;
+    int* graded;
     char* squares;  // the matrix, and then the coefficients of each merge
+    char* measures;
     char* panel_rows;
     char* partials;
     char* mail;
     char* merges;
+    char* tears;
+    int* ranks;
     char* bases;
   };
 
@@ -68,14 +85,20 @@ struct LargeProblem {
   }
 
   DEVICE T* diagonal(int64 matrix) const {
-    return address_in(table->tridiagonals) + matrix * 2 * (n + 1);
+    return address_in(table->tridiagonals) + matrix * 3 * n;
   }
   // Entry k joins rows k and k + 1.
   DEVICE T* coupling(int64 matrix) const { return diagonal(matrix) + n; }
-  // What the matrix was divided by; NaN if it is not finite.
-  DEVICE T& unit(int64 matrix) const { return diagonal(matrix)[2 * n]; }
-  // What it was then multiplied by, for as long as it is in the square.
-  DEVICE T& height(int64 matrix) const { return diagonal(matrix)[2 * n + 1]; }
+
+  // From that diagonal to the band's own, which is lifted for the chase.
+  DEVICE int band_diagonal_offset() const { return 2 * n; }
+
+  // For each row, that of its separate submatrix; `survey.cuh` chooses them.
+  DEVICE Scaling<T>* scalings(int64 matrix) const {
+    return address_in(table->scalings) + matrix * n;
+  }
+  // Whether one of those submatrices has rows far below its norm.
+  DEVICE int& is_graded(int64 matrix) const { return address_in(table->graded)[matrix]; }
 
   DEVICE T* eigenvalues(int64 matrix) const { return address_in(table->eigenvalues) + matrix * n; }
   DEVICE T* eigenvectors(int64 matrix) const { return address_in(table->qr.q) + matrix * n * n; }

@@ -1,4 +1,4 @@
-"""One large eigh: its sizes, and how its work is cut up. `problem.cuh` is the kernels' side."""
+"""One blocked eigh: its sizes, and how its work is cut up. `problem.cuh` is the kernels' side."""
 
 import functools
 from dataclasses import dataclass
@@ -17,7 +17,6 @@ from batchfact._runtime.layout import Layout, ceil_div
 from batchfact._runtime.packing import Address, Struct
 from batchfact._runtime.scalar import SCALARS
 
-MERGE_BYTES_A_ROW = 112
 # Of a block that holds two rows of 32 entries in each thread's registers.
 MOST_WARPS = {torch.float32: 16, torch.float64: 8}
 
@@ -27,11 +26,16 @@ class Table(Struct):
     eigenvalues: Address
     info: Address
     tridiagonals: Address
+    scalings: Address
+    graded: Address
     squares: Address
+    measures: Address
     panel_rows: Address
     partials: Address
     mail: Address
     merges: Address
+    tears: Address
+    ranks: Address
     bases: Address
 
 

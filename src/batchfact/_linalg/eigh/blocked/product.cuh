@@ -62,12 +62,18 @@ struct MergeVectors {
     const T scale =
         problem.info(matrix) == kSolved ? 1 / (kOperandHeight * kOperandHeight) : not_a_number<T>();
     T* const vectors = problem.eigenvectors(matrix);
+    const int* const ranks = Merges<T>(problem, matrix).ranks;
     for_each(lane, sums, rows, cols, [&](Fragment<T>& fragment, int row, int col) {
+      int places[8];
+#pragma unroll
+      for (int e = 0; e < 8; ++e) {
+        places[e] = ranks[smaller((left + col) * kFragment + fragment.col(lane, e), n - 1)];
+      }
 #pragma unroll
       for (int e = 0; e < 8; ++e) {
         const int i = (top + row) * kFragment + fragment.row(lane, e);
         const int j = (left + col) * kFragment + fragment.col(lane, e);
-        if (i < n && j < n) vectors[int64(j) * n + i] = fragment.entry(e) * scale;
+        if (i < n && j < n) vectors[int64(places[e]) * n + i] = fragment.entry(e) * scale;
       }
     });
   }

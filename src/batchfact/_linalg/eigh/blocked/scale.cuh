@@ -1,12 +1,11 @@
-// Scales a matrix for the reduction, and its eigenvalues back (LAPACK's lansy and lascl).
+// Measures the rows of a matrix, and copies it scaled for the reduction (LAPACK's lansy and lascl).
+// Between the two, `survey.cuh` chooses the scales.
 //
-// Measure and Scale copy the named triangle to both triangles of the square; a block takes 32 of
-// its rows. The copy is divided by a power of two near its largest entry, and multiplied by another
-// that brings its norm just under `kHeight`: no operand of the reduction exceeds four times that. A
-// matrix with NaN or Inf becomes zero. Unscale undoes this.
+// A block takes 32 rows of the named triangle. The copy fills both triangles of the square. A
+// matrix with NaN or Inf becomes zero.
 #pragma once
 
-#include "_linalg/eigh/blocked/merges.cuh"
+#include "_linalg/eigh/blocked/survey.cuh"
 
 constexpr int kScaleWarps = 8;
 
@@ -17,41 +16,6 @@ struct ScaleArguments {
   Layout layout;     // of the transpose, when the upper triangle is the named one
 };
 
-// The largest magnitude of some entries, and the sum of their squares in units of its binade.
-template <typename T>
-struct Size {
-  T largest = 0, squares = 0;
-
-  DEVICE void raise_to(T bound) {
-    const T old_unit = binade(largest);
-    largest = fmax(largest, bound);
-    const T ratio = old_unit * inverse_binade(binade(largest));
-    squares *= ratio * ratio;
-  }
-
-  DEVICE void add(const Fragment<T>& fragment) {
-    T bound = 0;
-#pragma unroll
-    for (int e = 0; e < 8; ++e) bound = fmax(bound, magnitude(fragment.entry(e)));
-    raise_to(bound);
-    const Fragment<T> scaled = fragment.times(inverse_binade(binade(largest)));
-#pragma unroll
-    for (int e = 0; e < 8; ++e) squares = fma(scaled.entry(e), scaled.entry(e), squares);
-  }
-
-  DEVICE void add(Size other) {
-    raise_to(other.largest);
-    other.raise_to(largest);
-    squares += other.squares;
-  }
-
-  DEVICE void sum_over_block() {
-    const Team<kWarpSize, kScaleWarps, kWarpSize * kScaleWarps> team;
-    raise_to(team.max(largest));
-    squares = team.sum(squares);
-  }
-};
-
 template <typename T>
 struct InputStrip {
   const ScaleArguments<T>& args;
@@ -60,12 +24,8 @@ struct InputStrip {
   // The long strips start first.
   const int index = strips - 1 - blockIdx.x % strips;
   const int64 matrix = blockIdx.x / strips;
+  const int row = 2 * index + lane.warp % 2;  // of fragments, which is the warp's
   const T* const input = address_in(args.problem.table->qr.input) + args.layout.offset(matrix);
-
-  // Each strip's size waits in the output.
-  DEVICE Size<T>* sizes() const {
-    return reinterpret_cast<Size<T>*>(args.problem.eigenvalues(matrix));
-  }
 
   DEVICE Fragment<T> read(int row, int col) const {
     Fragment<T> fragment = {};
@@ -80,26 +40,75 @@ struct InputStrip {
     return fragment;
   }
 
-  // Calls visit(row, col) for the warp's fragments of the lower triangle.
+  // Calls visit(col) for the warp's fragments of the lower triangle.
   template <class Visit>
   DEVICE void for_each(Visit visit) const {
-    const int row = 2 * index + lane.warp % 2;
 #pragma unroll 2
-    for (int col = lane.warp / 2; col <= row; col += kScaleWarps / 2) visit(row, col);
+    for (int col = lane.warp / 2; col <= row; col += kScaleWarps / 2) visit(col);
   }
 };
 
 template <typename T>
 struct Measure {
   using Arguments = ScaleArguments<T>;
+  using Row = RowMeasure<T>;
+  // The warps of a row of fragments, and the lanes of a quad, each see a part of a row.
+  static constexpr int kParts = kScaleWarps / 2 * 4;
+
+  // Adds the lane's four entries of row i, which is its row r of the fragment in column `col`.
+  DEVICE static void add(const Lane& lane, const Fragment<T>& fragment, int r, int i, int col,
+                         Row& row) {
+    const Run<T> run = run_of(fragment, r);
+    T bound = 0;
+#pragma unroll
+    for (int e = 0; e < 4; ++e) {
+      const int j = col * kFragment + fragment.col(lane, e % 2 + e / 2 * 4);
+      bound = fmax(bound, magnitude(run.at[e]));
+      if (run.at[e] != 0) row.reach = smaller(row.reach, j);
+      if (j == i) row.diagonal = run.at[e];
+    }
+    if (col == i / kFragment) row.near_diagonal = bound;
+    row.size.raise_to(bound);
+    const T scale = inverse_binade(binade(row.size.largest));
+#pragma unroll
+    for (int e = 0; e < 4; ++e) {
+      row.size.squares = fma(run.at[e] * scale, run.at[e] * scale, row.size.squares);
+    }
+  }
+
+  DEVICE static Row joined(const Row (&parts)[kParts][kPanel], int row) {
+    Row whole = parts[0][row];
+#pragma unroll 3
+    for (int part = 1; part < kParts; ++part) {
+      const Row other = parts[part][row];
+      whole.size.add(other.size);
+      whole.diagonal += other.diagonal;
+      whole.near_diagonal = fmax(whole.near_diagonal, other.near_diagonal);
+      whole.reach = smaller(whole.reach, other.reach);
+    }
+    return whole;
+  }
 
   DEVICE static void run(const Arguments& args) {
     const InputStrip<T> strip{args};
+    const Lane& lane = strip.lane;
+    const int upper = strip.row * kFragment + lane.g, lower = upper + 8;
     wait_for_previous_kernel();
-    Size<T> size;
-    strip.for_each([&](int row, int col) { size.add(strip.read(row, col)); });
-    size.sum_over_block();
-    if (threadIdx.x == 0) strip.sizes()[strip.index] = size;
+
+    Row rows[2] = {};
+    rows[0].reach = upper, rows[1].reach = lower;
+    strip.for_each([&](int col) {
+      const Fragment<T> fragment = strip.read(strip.row, col);
+      add(lane, fragment, 0, upper, col, rows[0]);
+      add(lane, fragment, 1, lower, col, rows[1]);
+    });
+    auto& parts = static_shared<Row[kParts][kPanel]>();
+    parts[lane.warp / 2 * 4 + lane.t][upper % kPanel] = rows[0];
+    parts[lane.warp / 2 * 4 + lane.t][lower % kPanel] = rows[1];
+    __syncthreads();
+    if (const int i = strip.index * kPanel + lane.index; lane.warp == 0 && i < strip.n) {
+      Row::of(args.problem, strip.matrix)[i] = joined(parts, lane.index);
+    }
 
     // The memory may hold the letters of an earlier call, with the very same tags.
     int64* const mail = reinterpret_cast<int64*>(address_in(args.problem.table->mail));
@@ -114,46 +123,49 @@ struct Measure {
 template <typename T>
 struct Scale {
   using Arguments = ScaleArguments<T>;
-  static constexpr T kHeight = kOperandHeight / 2;
+
+  // Entry e has the scaling scaling_of(e). Any that is not zero has its row and column in one
+  // submatrix, so that may be the scaling of either.
+  template <class ScalingOf>
+  DEVICE static Fragment<T> scaled(const Lane& lane, Fragment<T> fragment, bool on_diagonal,
+                                   ScalingOf scaling_of) {
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const Scaling<T>& scaling = scaling_of(e);
+      const bool shifts = on_diagonal && fragment.row(lane, e) == fragment.col(lane, e);
+      fragment.entry(e) = fma(fragment.entry(e) * inverse_binade(scaling.unit), scaling.height,
+                              shifts ? -scaling.shift : T(0));
+    }
+    return fragment;
+  }
 
   DEVICE static void run(const Arguments& args) {
     const LargeProblem<T>& problem = args.problem;
     const InputStrip<T> strip{args};
+    const Lane& lane = strip.lane;
+    const int row = strip.row;
     wait_for_previous_kernel();
 
-    Size<T> size;
-    for (int i = threadIdx.x; i < strip.strips; i += blockDim.x) size.add(strip.sizes()[i]);
-    size.sum_over_block();
-    const bool finite = size.largest <= Traits<T>::kLargest;
-    const T unit = binade(size.largest), norm = root(2 * fmax(finite ? size.squares : T(0), T(1)));
-    const T height = kHeight / 2 * inverse_binade(binade(norm));
-    if (strip.index == 0 && threadIdx.x == 0) {
-      problem.unit(strip.matrix) = finite ? unit : not_a_number<T>();
-      problem.height(strip.matrix) = height;
-      problem.info(strip.matrix) = finite ? kSolved : kNotFinite;
+    const bool finite = problem.info(strip.matrix) == kSolved;
+    const auto scaling_at = [&](int within) {
+      const int i = row * kFragment + within;
+      return i < strip.n ? problem.scalings(strip.matrix)[i] : Scaling<T>{1, 1, 0};
+    };
+    Scaling<T> of_rows[2], of_cols[4];
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      if (k < 2) of_rows[k] = scaling_at(Fragment<T>::row(lane, 2 * k));
+      of_cols[k] = scaling_at(Fragment<T>::col(lane, k % 2 + k / 2 * 4));
     }
 
-    const auto scaled = [&](const Fragment<T>& fragment) {
-      return finite ? fragment.times(inverse_binade(unit)).times(height) : Fragment<T>{};
-    };
-    strip.for_each([&](int row, int col) {
-      const Fragment<T> lower = strip.read(row, col), upper = strip.read(col, row);
-      problem.square(strip.matrix, row)[col].store(strip.lane, scaled(lower));
-      problem.square(strip.matrix, col)[row].store(strip.lane, scaled(upper));
+    strip.for_each([&](int col) {
+      const Fragment<T> lower = scaled(lane, strip.read(row, col), col == row,
+                                       [&](int e) -> auto& { return of_rows[e / 2 % 2]; });
+      const Fragment<T> upper = scaled(lane, strip.read(col, row), false,
+                                       [&](int e) -> auto& { return of_cols[e % 2 + e / 4 * 2]; });
+      problem.square(strip.matrix, row)[col].store(lane, finite ? lower : Fragment<T>{});
+      if (col == row) return;
+      problem.square(strip.matrix, col)[row].store(lane, finite ? upper : Fragment<T>{});
     });
-  }
-};
-
-template <typename T>
-struct Unscale {
-  using Arguments = LargeProblem<T>;
-
-  DEVICE static void run(const Arguments& problem) {
-    const int64 index = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-    const int64 matrix = index / problem.n, i = index % problem.n;
-    wait_for_previous_kernel();
-    if (matrix >= problem.count) return;
-    const double value = Merges<T>(problem, matrix).pairs[i].value * problem.unit(matrix);
-    problem.eigenvalues(matrix)[i] = problem.info(matrix) == kSolved ? T(value) : not_a_number<T>();
   }
 };

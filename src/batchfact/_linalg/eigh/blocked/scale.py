@@ -1,9 +1,9 @@
-"""Launches `scale.cuh`."""
+"""Launches `scale.cuh` and `survey.cuh`."""
 
 from collections.abc import Iterator
 
 from batchfact._linalg.eigh.blocked.problem import PackedProblem, Problem, kernel
-from batchfact._runtime.layout import PackedLayout, ceil_div
+from batchfact._runtime.layout import PackedLayout
 from batchfact._runtime.packing import Struct
 from batchfact._runtime.program import Step
 
@@ -16,25 +16,24 @@ class _Arguments(Struct):
     layout: PackedLayout
 
 
+def scaling_bytes(problem: Problem) -> int:
+    return problem.batch * problem.n * 3 * problem.dtype.itemsize
+
+
+def measure_bytes(problem: Problem) -> int:
+    return problem.batch * problem.n * (4 * problem.dtype.itemsize + 8)
+
+
 def scale(problem: Problem, mail_bytes: int) -> Iterator[Step]:
-    blocks = problem.batch * ceil_div(problem.n, 32)
     arguments = _Arguments(
         problem=problem.packed, mail_words=mail_bytes // 8, layout=problem.layout.packed
     )
-    for name in ("Measure", "Scale"):
-        yield Step(
-            kernel("scale", f"{name}<{problem.c_type}>", _Arguments, _THREADS),
-            blocks,
-            _THREADS,
-            arguments,
-        )
 
+    def over_strips(name: str) -> Step:
+        of_strips = kernel("scale", f"{name}<{problem.c_type}>", _Arguments, _THREADS)
+        return Step(of_strips, problem.batch * problem.panels, _THREADS, arguments)
 
-def unscale(problem: Problem) -> Step:
-    blocks = ceil_div(problem.batch * problem.n, _THREADS)
-    return Step(
-        kernel("scale", f"Unscale<{problem.c_type}>", PackedProblem, _THREADS),
-        blocks,
-        _THREADS,
-        problem.packed,
-    )
+    survey = kernel("survey", f"Survey<{problem.c_type}>", PackedProblem, _THREADS)
+    yield over_strips("Measure")
+    yield Step(survey, problem.batch, _THREADS, problem.packed)
+    yield over_strips("Scale")

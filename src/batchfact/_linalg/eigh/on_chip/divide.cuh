@@ -1,13 +1,14 @@
 // The eigenpairs of a tridiagonal matrix of order up to N, by Cuppen's divide and conquer (LAPACK's
 // stedc). The matrix is torn into its diagonal entries, and neighbouring groups of rows are merged
-// until one is left.
+// until one is left. A merge covers only the part of its group that lies in one unreduced
+// submatrix. Its errors go with its largest entry, so a graded matrix takes the QR method instead.
 //
 // Thread j of a team owns eigenpair j throughout; threads past the order only keep in step. A merge
 // needs only the first and last entry of each eigenvector, which stay in registers. Whole
 // eigenvectors, when asked for, are the columns of a matrix in shared memory.
 #pragma once
 
-#include "_linalg/eigh/on_chip/reduction.cuh"
+#include "_linalg/eigh/on_chip/implicit_qr.cuh"
 #include "_linalg/eigh/secular.cuh"
 
 template <typename T, int N, bool VECTORS, class Team>
@@ -16,6 +17,7 @@ struct DivideAndConquer {
   using Pole = typename Secular<T>::Pole;
   using Root = typename Secular<T>::Root;
   using Source = typename Secular<T>::Source;
+  using Qr = ImplicitQr<T, N>;
   using Alone = ::Team<1, 1, kWarpSize>;
 
   // Rows of the eigenvectors are multiplied in chunks, held in registers.
@@ -23,6 +25,12 @@ struct DivideAndConquer {
   static constexpr int kPerAccess = 16 / sizeof(T);
   // One access of padding puts neighbouring columns in different banks.
   static constexpr int kPitch = round_up(N, kWideChunk) + kPerAccess;
+
+  // Merges serve D H D while D spans no more than this, and its eigenvalues the square. Their
+  // spacing of eps / 2048 then costs the least eigenvalue 32 eps of itself, as LAPACK's reduction
+  // does. But for eigenvectors above order 25 LAPACK merges too, and keeps less than these merges
+  // up to 2^15.
+  static constexpr T kSteepestGrade = VECTORS && N > 32 ? 0x1p15 : 0x1p8;
 
   struct alignas(16) Vectors {
     T columns[N][kPitch];
@@ -33,6 +41,14 @@ struct DivideAndConquer {
     Pole poles[N];
     Root roots[N];
     Source sources[N];
+  };
+
+  union Shared {
+    Exchange exchange;
+    struct {
+      typename Qr::Sweep sweep;
+      T ends[N][2];  // the first and the last row of the eigenvectors, when there are no others
+    } qr;
   };
 
   struct Eigenpair {
@@ -105,18 +121,19 @@ struct DivideAndConquer {
   }
 
   // Joins neighbouring groups of `half` eigenpairs. Returns whether this thread's root converged.
-  DEVICE static bool merge(const Team& team, const T* couplings, int n, int half, Eigenpair& pair,
-                           Vectors& vectors) {
-    Exchange& exchange = team.template shared<Exchange>();
-    const int own = team.rank, begin = own & -(2 * half);
-    const Group group = {begin, begin + half, smaller(begin + 2 * half, n)};
-    const int count = group.end - begin;
+  DEVICE static bool merge(const Team& team, const T* couplings, Rows unreduced, int half,
+                           Eigenpair& pair, Vectors& vectors) {
+    Exchange& exchange = team.template shared<Shared>().exchange;
+    const int own = team.rank, top = own & -(2 * half);
+    const Rows rows = unreduced.within({top, top + 2 * half});
+    const Group group = {rows.begin, top + half, rows.end};
+    const int begin = rows.begin, count = rows.count();
     const bool in_first_half = own < group.middle;
-    const T coupling = own < n && group.middle < n ? couplings[group.middle - 1] : T(0);
-    const bool merges = coupling != 0;
+    const bool merges = rows.has(own) && begin < group.middle && group.middle < group.end;
+    const T coupling = merges ? couplings[group.middle - 1] : T(0);
     Pole* const poles = exchange.poles + begin;
 
-    if (own < n) exchange.values[own] = pair.value;
+    if (merges) exchange.values[own] = pair.value;
     team.sync();
 
     const T inner = in_first_half ? pair.last : coupling < 0 ? -pair.first : pair.first;
@@ -155,8 +172,6 @@ struct DivideAndConquer {
     if (merges) {
       pair.value = (root.origin + root.offset) * unit;
       scale = merge_ends(exchange.sources, group, root, pair);
-    } else if (group.middle < n) {
-      pair = {pair.value, in_first_half ? pair.first : T(0), in_first_half ? T(0) : pair.last};
     }
     if constexpr (VECTORS) {
       if (half < kWideChunk) {
@@ -170,16 +185,49 @@ struct DivideAndConquer {
     return converged;
   }
 
+  // Solves the whole matrix if the team `wants` that, and otherwise only keeps in step.
+  DEVICE static bool solve_by_qr(const Team& team, Tridiagonal<T, N>& matrix, int n, bool wants,
+                                 Eigenpair& pair, Vectors& vectors) {
+    auto& [sweep, ends] = team.template shared<Shared>().qr;
+    const int own = team.rank;
+    if (!VECTORS && own < n) ends[own][0] = own == 0, ends[own][1] = own == n - 1;
+    team.sync();
+    T* const row =
+        own >= (VECTORS ? n : 2) ? nullptr : (VECTORS ? vectors.columns[0] : ends[0]) + own;
+    const bool converged =
+        Qr::diagonalize(team, matrix, wants ? n : 1, sweep, row, VECTORS ? kPitch : 2);
+    if (wants && own < n) {
+      T* const column = VECTORS ? vectors.columns[own] : ends[own];
+      if (VECTORS) normalize_column(column, n);
+      pair = {matrix.diagonal[own], column[0], column[VECTORS ? n - 1 : 1]};
+    }
+    team.sync();
+    return converged;
+  }
+
+  // The cosine of a small rotation rounds up to 1, so the QR method's vectors have grown a little.
+  DEVICE static void normalize_column(T* column, int n) {
+    T squares = 0;
+#pragma unroll 1
+    for (int i = 0; i < n; ++i) squares = fma(column[i], column[i], squares);
+    const T scale = inverse_root(squares);
+#pragma unroll 1
+    for (int i = 0; i < n; ++i) column[i] *= scale;
+  }
+
   struct Solution {
     Eigenpair pair;
-    int rank;  // of the value, in ascending order
+    Rows unreduced;  // the submatrix that the pair belongs to
     bool converged;
   };
 
-  // Thread j gets an eigenvalue, and column j of `vectors` its eigenvector.
-  DEVICE static Solution solve(const Team& team, const Tridiagonal<T, N>& matrix, int n,
-                               Vectors& vectors) {
+  // Thread j gets an eigenvalue, and column j of `vectors` its eigenvector. The matrix has been
+  // split. One that is graded only because its input was nearly singular has rounding errors for
+  // its small rows, so the caller says whether the input was graded.
+  DEVICE static Solution solve(const Team& team, Tridiagonal<T, N>& matrix, int n,
+                               bool input_is_graded, Vectors& vectors) {
     const int own = team.rank;
+    const Rows unreduced = matrix.unreduced(team, n);
     Eigenpair pair = {0, 1, 1};
     if (own < n) {
       const T before = own > 0 ? fabs(matrix.coupling[own - 1]) : T(0);
@@ -192,18 +240,29 @@ struct DivideAndConquer {
       vectors.columns[own][own] = 1;
     }
 
-    bool converged = true;
+    bool converged = true, by_qr = false;
+    if (team.any_in_step(input_is_graded)) {
+      by_qr =
+          Qr::suits(team, matrix, n, unreduced, kSteepestGrade * kSteepestGrade) && input_is_graded;
+      converged = solve_by_qr(team, matrix, n, by_qr, pair, vectors);
+    }
+    const Rows to_merge = by_qr ? Rows{} : unreduced;
 #pragma unroll 1
     for (int half = 1; half < n; half *= 2) {
-      converged &= merge(team, matrix.coupling, n, half, pair, vectors);
+      converged &= merge(team, matrix.coupling, to_merge, half, pair, vectors);
     }
+    return {pair, unreduced, converged && fabs(pair.value) <= Traits<T>::kLargest};
+  }
 
-    T* const values = team.template shared<Exchange>().values;
-    if (own < n) values[own] = pair.value;
+  // The place of the thread's eigenvalue when those of `rows` are sorted.
+  DEVICE static int rank_of(const Team& team, T value, Rows rows) {
+    T* const values = team.template shared<Shared>().exchange.values;
+    const int own = team.rank;
+    if (rows.has(own)) values[own] = value;
     team.sync();
     T largest = 0;
-    const int rank = own < n ? rank_among(values, 0, n, own, largest) : own;
-    return {pair, rank, converged && fabs(pair.value) <= Traits<T>::kLargest};
+    return rows.has(own) ? rows.begin + rank_among(values, rows.begin, rows.end, own, largest)
+                         : own;
   }
 
   // For each rank, the column of the vectors that has it.

@@ -15,8 +15,10 @@ struct EighJacobi {
 
   // Convergence is quadratic, and ten sweeps are already rare.
   static constexpr int kMaxSweeps = 40;
-  // Against a largest entry near 1.
-  static constexpr T kNegligible = Traits<T>::kEpsilon / 8;
+  // The largest entry is brought near this. No square overflows then, and only those of entries
+  // below kFloor underflow, which in float is 35 decades down.
+  static constexpr T kHeight = Traits<T>::kIsSingle ? 0x1p56 : 0x1p504;
+  static constexpr T kFloor = Traits<T>::kIsSingle ? 0x1p-62 : 0x1p-510;
 
   DEVICE static T& lower(Matrix& a, int i, int j) { return i > j ? a[i][j] : a[j][i]; }
 
@@ -32,7 +34,7 @@ struct EighJacobi {
     const T squares = fma(half_gap, half_gap, off * off);
     const T radius = squares * inverse_root(squares);
     const T ratio = off * quick_reciprocal(half_gap + copysign(radius, half_gap));
-    const T tangent = fabs(off) > kNegligible * kNegligible ? ratio : T(0);
+    const T tangent = fabs(off) > kFloor ? ratio : T(0);
     const T cosine = inverse_root(fma(tangent, tangent, T(1))), sine = tangent * cosine;
 
     a[p][p] = fma(-tangent, off, a[p][p]);
@@ -60,16 +62,20 @@ struct EighJacobi {
     }
   }
 
+  // Each entry is held against the two diagonal entries that it joins (Demmel and Veselic), so a
+  // small part of the matrix converges as if it stood alone. Beside a zero, the floor ends it.
   DEVICE static bool is_diagonal(const Matrix& a) {
-    T largest = 0;
+    constexpr T kTolerance = Traits<T>::kEpsilon / 2;
+    T excess = 0;
 #pragma unroll
     for (int i = 1; i < N; ++i) {
+      const T of_row = fabs(a[i][i]) * (kTolerance * kTolerance);
 #pragma unroll
       for (int j = 0; j < N; ++j) {
-        if (j < i) largest = fmax(largest, fabs(a[i][j]));
+        if (j < i) excess = fmax(excess, fma(a[i][j], a[i][j], -of_row * fabs(a[j][j])));
       }
     }
-    return largest <= kNegligible;
+    return excess <= kFloor * kFloor;
   }
 
   DEVICE static void swap_if(bool swap, T& x, T& y) {
@@ -106,7 +112,10 @@ struct EighJacobi {
     load_tile<Part::kLower, N * N>(team, a, args.matrices, args.layout, N, N);
     const T unit = normalize(team, a);
 #pragma unroll
-    for (int entry = 0; entry < N * N; ++entry) v[entry / N][entry % N] = entry / N == entry % N;
+    for (int entry = 0; entry < N * N; ++entry) {
+      a[entry / N][entry % N] *= kHeight;
+      v[entry / N][entry % N] = entry / N == entry % N;
+    }
 
 #pragma unroll 1
     for (int sweeps = 0; sweeps < kMaxSweeps && !is_diagonal(a); ++sweeps) sweep(a, v);
@@ -115,7 +124,7 @@ struct EighJacobi {
     sort(a, v);
 
     store_tile<N, 1, N * N>(team, Output<T>{args.eigenvalues, count, N, 1},
-                            [&](int i, int) { return a[i][i] * unit * validity; });
+                            [&](int i, int) { return a[i][i] * (validity / kHeight) * unit; });
     if constexpr (VECTORS) {
       // The cosine of a small rotation rounds up to 1, so the vectors have grown a little.
       T scale[N];

@@ -6,12 +6,39 @@
 #pragma once
 
 #include "_device/reflector.cuh"
+#include "_linalg/eigh/split.cuh"
 
 template <typename T, int N>
 struct Tridiagonal {
   T diagonal[N];
   T coupling[N];  // entry k joins rows k and k + 1
   T tau[N];       // of the reflector that cleared column k
+
+  // Thread k of the team sets coupling k to zero if it is negligible.
+  template <class Team>
+  DEVICE void split(const Team& team, int n) {
+    const int k = team.rank;
+    if (k + 1 < n && is_negligible(coupling[k], diagonal[k], diagonal[k + 1])) coupling[k] = 0;
+    team.sync();
+  }
+
+  // The unreduced submatrix that holds row `team.rank`.
+  template <class Team>
+  DEVICE Rows unreduced(const Team& team, int n) const {
+    Rows rows = {0, n};
+    if (team.max(float(team.rank + 1 < n && coupling[team.rank] == 0)) == 0) return rows;
+#pragma unroll 4
+    for (int k = 1; k < n; ++k) {
+      if (coupling[k - 1] == 0) rows = rows.within(k <= team.rank ? Rows{k, n} : Rows{0, k});
+    }
+    return rows;
+  }
+
+  // Within a factor of two of the row's norm.
+  DEVICE T row_size(int row, int n) const {
+    const T before = row > 0 ? fabs(coupling[row - 1]) : T(0);
+    return fmax(fabs(diagonal[row]), fmax(before, row + 1 < n ? fabs(coupling[row]) : T(0)));
+  }
 };
 
 template <typename T, int N, class Team>
@@ -26,6 +53,20 @@ struct Reduction {
     Passed reflectors[2];
     TeamVector<T, Team, R> product;
   };
+
+  // Calls visit(row, entry) for the thread's diagonal entries in the first n rows.
+  template <class Visit>
+  DEVICE static void for_diagonal(const Team& team, Tile& a, int n, Visit visit) {
+#pragma unroll
+    for (int r = 0; r < R; ++r) {
+#pragma unroll
+      for (int c = 0; c < C; ++c) {
+        const bool meets_diagonal = r * P < (c + 1) * Q && c * Q < (r + 1) * P;
+        const int i = team.row_of(r);
+        if (meets_diagonal && i == team.col_of(c) && i < n) visit(i, a[r][c]);
+      }
+    }
+  }
 
   // Makes the reflector of column head - 1. That column is in tile column c, or in the one before
   // when `head` starts a tile.
@@ -113,16 +154,7 @@ struct Reduction {
         reflect_both_sides(team, a, v, top, first, head, passed, exchange);
       }
     }
-#pragma unroll
-    for (int r = 0; r < R; ++r) {
-#pragma unroll
-      for (int c = 0; c < C; ++c) {
-        const bool meets_diagonal = r * P < (c + 1) * Q && c * Q < (r + 1) * P;
-        if (meets_diagonal && team.row_of(r) == team.col_of(c)) {
-          result.diagonal[team.row_of(r)] = a[r][c];
-        }
-      }
-    }
+    for_diagonal(team, a, N, [&](int i, T& entry) { result.diagonal[i] = entry; });
     team.sync();
   }
 

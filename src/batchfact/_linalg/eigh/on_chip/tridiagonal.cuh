@@ -7,6 +7,7 @@
 
 #include "_linalg/eigh/on_chip/divide.cuh"
 #include "_linalg/eigh/on_chip/problem.cuh"
+#include "_linalg/eigh/shift.cuh"
 
 template <typename T, int N, bool VECTORS, class Team>
 struct EighTridiagonal {
@@ -16,6 +17,34 @@ struct EighTridiagonal {
   using Vectors = typename Divider::Vectors;
   using Tile = typename Reducer::Tile;
   static constexpr int R = Reducer::R, C = Reducer::C;
+
+  // Whether a column of the normalized matrix is far below 1, and not zero.
+  DEVICE static bool has_small_column(const Team& team, const Tile& a) {
+    bool found = false;
+#pragma unroll
+    for (int c = 0; c < C; ++c) {
+      T largest = 0;
+#pragma unroll
+      for (int r = 0; r < R; ++r) largest = fmax(largest, fabs(a[r][c]));
+      largest = team.column_max(largest);
+      found |= 0 < largest && largest < 1 / Divider::kSteepestGrade;
+    }
+    return team.max(float(found)) != 0;
+  }
+
+  // Returns what it took off the normalized matrix's diagonal.
+  DEVICE static T shift_diagonal(const Team& team, Tile& a, int n) {
+    T lowest = infinity<T>(), highest = -lowest, trace = 0;
+    Reducer::for_diagonal(team, a, n, [&](int, T& entry) {
+      lowest = fmin(lowest, entry);
+      highest = fmax(highest, entry);
+      trace += entry;
+    });
+    const T mean = team.sum(trace) * quick_reciprocal(T(n));
+    const T shift = shift_of_diagonal(-team.max(-lowest), mean, team.max(highest));
+    Reducer::for_diagonal(team, a, n, [&](int, T& entry) { entry -= shift; });
+    return shift;
+  }
 
   DEVICE static void gather_in_order(const Team& team, Tile& z, const Vectors& vectors, int rank) {
     const int* const column_of_rank = Divider::order_by_rank(team, rank);
@@ -51,19 +80,23 @@ struct EighTridiagonal {
     Tile a;
     load_tile<Part::kLowerMirrored, R * C>(team, a, args.matrices, args.layout, n, n);
     const T unit = normalize(team, a);
+    const bool is_graded = has_small_column(team, a);
+    const T shift = shift_diagonal(team, a, n);
     Reducer::reduce(team, a, n, tridiagonal, waiting);
 
-    const auto solution = Divider::solve(team, tridiagonal, n, vectors);
+    tridiagonal.split(team, n);
+    const auto solution = Divider::solve(team, tridiagonal, n, is_graded, vectors);
+    const int rank = Divider::rank_of(team, solution.pair.value, {0, n});
     const EighStatus status = eigh_status(unit, team.max(float(!solution.converged)) == 0);
     const T validity = status == kSolved ? T(1) : not_a_number<T>();
     if (present && team.rank < n) {
-      const int place = status == kSolved ? solution.rank : team.rank;
-      args.eigenvalues[matrix * n + place] = solution.pair.value * unit * validity;
+      const int place = status == kSolved ? rank : team.rank;
+      args.eigenvalues[matrix * n + place] = (solution.pair.value + shift) * unit * validity;
     }
     if (present && team.rank == 0) args.info[matrix] = status;
 
     if constexpr (VECTORS) {
-      gather_in_order(team, a, vectors, solution.rank);
+      gather_in_order(team, a, vectors, rank);
       fetch_reflectors(team, vectors, waiting, n);
       Reducer::transform_back(team, a, n, vectors.columns[0], Divider::kPitch, tridiagonal.tau);
       store_tile<R, C, R * C>(team, Output<T>{args.eigenvectors, count, n, n},
