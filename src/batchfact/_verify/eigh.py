@@ -10,8 +10,10 @@ from torch.linalg import LinAlgError
 
 import batchfact
 from batchfact._torch.arguments import Precision
+from batchfact._verify import structured
 from batchfact._verify.contract import Contract, by_lapack
 from batchfact._verify.draw import Draw, Family, band, scaled_both_sides, tridiagonal
+from batchfact._verify.eigenvalues import block_labels, exact_eigenvalues, exact_residual
 from batchfact._verify.errors import (
     Errors,
     frobenius,
@@ -21,11 +23,12 @@ from batchfact._verify.errors import (
     unit_of,
     unless,
 )
-from batchfact._verify.families import Families
+from batchfact._verify.families import Families, Sweep
 from batchfact._verify.hard import (
     HardInputs,
     assert_near,
     expect,
+    expect_contract,
     min_matrix,
     raises,
 )
@@ -136,7 +139,75 @@ _MEMBERS: dict[str, Family] = {
     "glued-wilkinson": lambda draw: _wilkinson(draw, min(21, max(1, draw.n // 3))),
     **_LAPACK_TYPES,
 }
-FAMILIES = Families(_MEMBERS, symmetric=True)
+
+
+def _padded(draw: Draw) -> Tensor:
+    """min(i, j), and then a large multiple of the identity, as a batch of mixed sizes is padded."""
+    A, order = 1e9 * draw.identity(), math.ceil(0.4 * draw.n)
+    A[:order, :order] = min_matrix(order, A.device)
+    return A
+
+
+def _twin_blocks(draw: Draw) -> Tensor:
+    """A small block on each side of a large one. The small ones have equal eigenvalues."""
+    A, order = draw.zeros(), math.ceil(0.3 * draw.n)
+    A[:, order:-order, order:-order] = _symmetric(draw)[:, order:-order, order:-order]
+    A[:, :order, :order] = A[:, -order:, -order:] = 1e-12 * _symmetric(draw)[:, :order, :order]
+    return A
+
+
+def _blocks(decades: float) -> Family:
+    """Each is a third of these decades below the one before, or above it if they are negative."""
+    scales = [10 ** (decades * (0.5 - index / 3)) for index in range(4)]
+    return lambda draw: structured.block_diagonal(draw, _symmetric, scales)
+
+
+def _ramp(lowest: float) -> Callable[[float], Family]:
+    """A diagonal that rises by 1, plus noise."""
+    return lambda noise: (
+        lambda draw: draw.line(lowest, lowest + 1).diag() + noise * _symmetric(draw)
+    )
+
+
+def _dented(noise: float) -> Family:
+    """Near the identity but for one zero on the diagonal, which rules out a shift."""
+    return lambda draw: structured.near_identity(draw, noise) * (1 - draw.line(0, 1).floor().diag())
+
+
+_STRUCTURED: dict[str, Family] = {
+    "ones": lambda draw: structured.constant(draw, 1, 1),
+    "complete-graph": lambda draw: structured.constant(draw, draw.n - 1, -1),
+    "laplacian": structured.laplacian,
+    "padded": _padded,
+    "twin-blocks": _twin_blocks,
+}
+_SMALL_VALUES = (1e-16, 1e-13, 2.5e-9, 1e-7, 1e-6, 1e-5, 2.8e-4, 1e-3, 1e-2, 0.1, 0.7, -0.3)
+_SWEEPS = {
+    "constant": Sweep(
+        lambda x: lambda draw: structured.constant(draw, 1.5, x), (2.8e-4, 0.7), _SMALL_VALUES
+    ),
+    "near-identity": Sweep(
+        lambda x: lambda draw: structured.near_identity(draw, x), (1e-6,), _SMALL_VALUES
+    ),
+    "dented-identity": Sweep(_dented, (1e-3,), _SMALL_VALUES),
+    "ramp": Sweep(_ramp(1), (1e-3,), _SMALL_VALUES),
+    "ramp-from-zero": Sweep(_ramp(0), (1e-3,), _SMALL_VALUES),
+    "blocks": Sweep(_blocks, (20, -20), (1, 2, 4, 7, 12, 20, -1, -2, -4, -7, -12, -20)),
+    "graded": Sweep(lambda x: _graded(x / 2), (20,), (3, 5, 6, 9, 12, 16, 20, -5, -9, -12, -20)),
+}
+FAMILIES = Families(_MEMBERS, _STRUCTURED, _SWEEPS, symmetric=True)
+
+
+def _of_blocks(labels: Tensor, x: Tensor, reduce: str) -> Tensor:
+    """For each row, the sum or the largest of x over its block."""
+    return torch.zeros_like(x).scatter_reduce(-1, labels, x, reduce).gather(-1, labels)
+
+
+def _worst_block_residual(A: Tensor, residual: Tensor) -> Tensor:
+    """The rows of each separate block, over that block's own norm."""
+    labels = block_labels(A)
+    above, below = (_of_blocks(labels, x.square().sum(-1), "sum") for x in (residual, A))
+    return ratio(above, below).amax(-1).sqrt()
 
 
 def _errors(A: Tensor, results: Sequence[Tensor], fast: bool) -> Errors:
@@ -144,12 +215,15 @@ def _errors(A: Tensor, results: Sequence[Tensor], fast: bool) -> Errors:
     A, scaled_v = A / unit, V * (w.unsqueeze(-2) / unit)
     norm = one_norm if fast else frobenius
     unsorted = (w.diff() < 0).any(-1)
+    residual = exact_residual(A, w / unit[..., 0], V)
     errors = {
-        "residual": unless(unsorted, ratio(norm(A @ V - scaled_v), norm(A))),
+        "residual": unless(unsorted, ratio(norm(residual), norm(A))),
         "orthogonality": orthogonality(V, fast),
     }
     if fast:
         errors["reconstruction"] = ratio(norm(scaled_v @ V.mT - A), norm(A))
+    else:
+        errors["block residual"] = _worst_block_residual(A, residual)
     return errors
 
 
@@ -159,9 +233,17 @@ _eigvalsh = functools.partial(by_lapack, lambda linalg, x: [linalg.eigvalsh(x, d
 
 
 def _errors_of_eigenvalues(A: Tensor, results: Sequence[Tensor], fast: bool) -> Errors:
-    """LAPACK's solver with vectors stands for the exact values: it is another algorithm."""
-    exact = _eigh(A)[0]
-    return {"eigenvalues": ratio((results[0] - exact).abs().amax(-1), exact.abs().amax(-1))}
+    """A block's eigenvalue is held against the nearest one returned: the errors of a larger block
+    may move that block's own past it."""
+    w, labels = results[0].contiguous(), block_labels(A)
+    exact = exact_eigenvalues(A, labels)
+    above = torch.searchsorted(w, exact).clamp(max=w.shape[-1] - 1)
+    neighbours = (w.gather(-1, place) for place in (above, (above - 1).clamp(min=0)))
+    nearest = torch.minimum(*((x - exact).abs() for x in neighbours))
+    return {
+        "eigenvalues": ratio((w - exact.sort().values).abs().amax(-1), exact.abs().amax(-1)),
+        "block eigenvalues": ratio(nearest, _of_blocks(labels, exact.abs(), "amax")).amax(-1),
+    }
 
 
 _GATES = {"residual": 200.0, "reconstruction": 400, "orthogonality": 100}
@@ -169,7 +251,13 @@ CONTRACTS = (
     Contract("eigh", FAMILIES, _errors, _eigh, _GATES),
     Contract("eigvalsh", FAMILIES, _errors_of_eigenvalues, _eigvalsh),
 )
+_OF_CALL = {contract.call: contract for contract in CONTRACTS}
 HARD_INPUTS = HardInputs()
+
+
+def _eigenvalues_of_min_matrix(n: int) -> Tensor:
+    j = torch.arange(n, 0, -1, dtype=torch.float64)
+    return 1 / (4 * torch.sin((2 * j - 1) * math.pi / (4 * n + 2)) ** 2)
 
 
 @HARD_INPUTS.add(128, 256, 1024)
@@ -190,6 +278,40 @@ def _eigh_of_a_gram_matrix_with_zero_rows(
     if rows == 128:
         expected = [0.0] * 122 + [41.371, 67.539, 99.988, 176.768, 329.005, 363.329]
         torch.testing.assert_close(w.tolist(), expected, rtol=0, atol=1e-3)
+
+
+@HARD_INPUTS.add("eigh", "eigvalsh")
+def _a_small_block_beside_1e8(call: str, device: torch.device, precision: Precision) -> None:
+    A = torch.tensor([[1e8, 0, 0], [0, 1, 0.9], [0, 0.9, 1]], device=device)
+    w = _OF_CALL[call].ours(A, precision)[0]
+    assert_near(w[:2], [0.1, 1.9])
+    assert_near(w[2], 1e8)
+
+
+@HARD_INPUTS.add("eigh", "eigvalsh")
+def _a_matrix_padded_with_1e9(call: str, device: torch.device, precision: Precision) -> None:
+    A = torch.block_diag(min_matrix(100, device), 1e9 * torch.eye(156, device=device))
+    w = _OF_CALL[call].ours(A, precision)[0]
+    assert_near(w[:100], _eigenvalues_of_min_matrix(100))
+    assert_near(w[100:], 1e9)
+
+
+@HARD_INPUTS.add()
+def _eigh_of_a_large_matrix_of_ones(device: torch.device, precision: Precision) -> None:
+    A = torch.ones(1, 2048, 2048, dtype=torch.float64, device=device)
+    expect_contract(_OF_CALL["eigh"], A, batchfact.eigh(A, precision=precision), precision)
+
+
+@HARD_INPUTS.add()
+def _eigh_of_a_large_noisy_diagonal(device: torch.device, precision: Precision) -> None:
+    """SciPy would take minutes at this order, so it sets the bound at a quarter of it."""
+    A, sample = (
+        FAMILIES.generate("ramp@1e-3", (1, n, n), torch.float32, device) for n in (8192, 2048)
+    )
+    contract = _OF_CALL["eigh"]
+    results, limits = contract.ours(A, precision), contract.bounds(sample, "full")
+    if not (verdict := contract.judge(A, results, "full", limits)).holds:
+        raise AssertionError(f"the error is {verdict.share:.0%} of its bound")
 
 
 @HARD_INPUTS.add()
@@ -227,10 +349,8 @@ def _in_cuda_graphs(name: str, device: torch.device, precision: Precision) -> No
     compiled = torch.compile(
         lambda A: call(A, precision=precision)[0], fullgraph=True, mode="max-autotune"
     )
-    j = torch.arange(40, 0, -1, dtype=torch.float64)
     for k in (1, 2, 3, 4):
-        expected = k / (4 * torch.sin((2 * j - 1) * math.pi / 162) ** 2)
-        assert_near(compiled(k * min_matrix(40, device)), expected)
+        assert_near(compiled(k * min_matrix(40, device)), k * _eigenvalues_of_min_matrix(40))
     if name == "eigh":
         with raises(LinAlgError, "NaN or Inf"):
             compiled(math.nan * min_matrix(40, device))
