@@ -1,27 +1,27 @@
-// What every kernel of large eigh is given first. `problem.py` packs it.
+// What every kernel of blocked eigh is given first. `problem.py` packs it.
 #pragma once
 
 #include "_blas/operand.cuh"
 #include "_linalg/eigh/on_chip/problem.cuh"
 #include "_linalg/qr/blocked/problem.cuh"
 
-// A block in global memory, as the lanes hold it.
+// A fragment in global memory, as the lanes hold it.
 template <typename T>
 struct StoredFragment {
   Run<T> halves[2][kWarpSize];
 
   DEVICE Fragment<T> load(const Lane& lane) const {
     const Run<T> first = halves[0][lane.index], second = halves[1][lane.index];
-    Fragment<T> block;
+    Fragment<T> fragment;
 #pragma unroll
-    for (int e = 0; e < 8; ++e) block.entry(e) = (e < 4 ? first : second).at[e % 4];
-    return block;
+    for (int e = 0; e < 8; ++e) fragment.entry(e) = (e < 4 ? first : second).at[e % 4];
+    return fragment;
   }
 
-  DEVICE void store(const Lane& lane, const Fragment<T>& block) {
+  DEVICE void store(const Lane& lane, const Fragment<T>& fragment) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const T(&x)[4] = block.at[half];
+      const T(&x)[4] = fragment.at[half];
       halves[half][lane.index] = {{x[0], x[1], x[2], x[3]}};
     }
   }
@@ -30,6 +30,18 @@ struct StoredFragment {
     return halves[j / 8][i % 8 * 4 + j % 8 / 2].at[i / 8 * 2 + j % 2];
   }
 };
+
+// The kernels work on entry / unit * height, less `shift` on the diagonal. Both factors are powers
+// of two, whose quotient might overflow.
+template <typename T>
+struct Scaling {
+  T unit, height, shift;
+};
+
+// The band is chased this much higher than it is stored, as high as its squares allow. A tail that
+// is then too small to clear is 30 decades below the norm in float.
+template <typename T>
+constexpr T kChaseLift = Traits<T>::kIsSingle ? 0x1p42 : 0x1p480;
 
 template <typename T>
 struct LargeProblem {
@@ -40,11 +52,16 @@ struct LargeProblem {
     T* eigenvalues;
     int* info;
     T* tridiagonals;
+    Scaling<T>* scalings;
+    int* graded;
     char* squares;  // the matrix, and then the coefficients of each merge
+    char* measures;
     char* panel_rows;
     char* partials;
     char* mail;
     char* merges;
+    char* tears;
+    int* ranks;
     char* bases;
   };
 
@@ -54,7 +71,7 @@ struct LargeProblem {
   DEVICE int fragments() const { return ceil_div(n, kFragment); }
   DEVICE int panels() const { return ceil_div(n, kPanel); }
 
-  // Both triangles, row of blocks by row of blocks, padded with zeros to whole panels.
+  // Both triangles, row of fragments by row of fragments, padded with zeros to whole panels.
   DEVICE StoredFragment<T>* square(int64 matrix, int row = 0) const {
     const int side = 2 * panels();
     return reinterpret_cast<StoredFragment<T>*>(address_in(table->squares)) +
@@ -68,14 +85,20 @@ struct LargeProblem {
   }
 
   DEVICE T* diagonal(int64 matrix) const {
-    return address_in(table->tridiagonals) + matrix * 2 * (n + 1);
+    return address_in(table->tridiagonals) + matrix * 3 * n;
   }
   // Entry k joins rows k and k + 1.
   DEVICE T* coupling(int64 matrix) const { return diagonal(matrix) + n; }
-  // What the matrix was divided by; NaN if it is not finite.
-  DEVICE T& unit(int64 matrix) const { return diagonal(matrix)[2 * n]; }
-  // What it was then multiplied by, for as long as it is in the square.
-  DEVICE T& height(int64 matrix) const { return diagonal(matrix)[2 * n + 1]; }
+
+  // From that diagonal to the band's own, which is lifted for the chase.
+  DEVICE int band_diagonal_offset() const { return 2 * n; }
+
+  // For each row, that of its separate submatrix; `survey.cuh` chooses them.
+  DEVICE Scaling<T>* scalings(int64 matrix) const {
+    return address_in(table->scalings) + matrix * n;
+  }
+  // Whether one of those submatrices has rows far below its norm.
+  DEVICE int& is_graded(int64 matrix) const { return address_in(table->graded)[matrix]; }
 
   DEVICE T* eigenvalues(int64 matrix) const { return address_in(table->eigenvalues) + matrix * n; }
   DEVICE T* eigenvectors(int64 matrix) const { return address_in(table->qr.q) + matrix * n * n; }
