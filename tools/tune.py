@@ -78,7 +78,10 @@ def of_eigh(case: Case, card: Card) -> Iterator[Change]:
     fitting = (x for x in warps if case.n <= x * 32 * card.multiprocessors)
     yield from (rescheduled(eigh_plan, chase_warps=x) for x in fitting)
     for columns in (1, 2):
-        yield from (rescheduled(eigh_plan, window_columns=columns, window_warps=x) for x in warps)
+        yield from (
+            rescheduled(eigh_plan, back_transform_columns=columns, back_transform_warps=x)
+            for x in warps
+        )
 
 
 def profile(run: Callable[[torch.Tensor], Any], A: torch.Tensor) -> None:

@@ -67,8 +67,8 @@ def schedule(batch: int, n: int, dtype: torch.dtype, card: Card) -> Schedule:
     vectors_each = batch * n // card.multiprocessors
     return Schedule(
         chase_warps=_chase_warps(batch, ceil_div(n, PANEL), dtype, card),
-        window_columns=2 if vectors_each >= 96 and SCALARS[dtype].is_single else 1,
-        window_warps=4 if vectors_each >= 192 else 8 if vectors_each >= 48 else 16,
+        back_transform_columns=2 if vectors_each >= 96 and SCALARS[dtype].is_single else 1,
+        back_transform_warps=4 if vectors_each >= 192 else 8 if vectors_each >= 48 else 16,
     )
 
 

@@ -8,10 +8,10 @@ from batchfact._runtime.program import Step
 
 
 def of_chase(problem: Problem) -> Step:
-    columns, entry_bytes = problem.schedule.window_columns, problem.dtype.itemsize
+    columns, entry_bytes = problem.schedule.back_transform_columns, problem.dtype.itemsize
     of_warp = 2 * FRAGMENT * (PANEL + 32 * columns) * entry_bytes
     most_warps = min(MOST_WARPS[problem.dtype], problem.card.shared_bytes // of_warp)
-    passes = ceil_div(problem.panels, min(most_warps, problem.schedule.window_warps))
+    passes = ceil_div(problem.panels, min(most_warps, problem.schedule.back_transform_warps))
     warps = ceil_div(problem.panels, passes)
     c_type = f"BackTransformChase<{problem.c_type}, {columns}, {problem.qr.aligned}>"
     return Step(

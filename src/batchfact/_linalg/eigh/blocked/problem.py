@@ -48,8 +48,8 @@ class PackedProblem(Struct):
 @dataclass(frozen=True)
 class Schedule:
     chase_warps: int  # of a block
-    window_columns: int  # of a lane
-    window_warps: int
+    back_transform_columns: int  # of a lane
+    back_transform_warps: int
 
 
 @dataclass(frozen=True)
