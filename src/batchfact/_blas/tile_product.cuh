@@ -1,6 +1,8 @@
-// The product A B' of two matrices of stored operands, summed into a tile of TILE x TILE entries by
-// a block of TILE threads. Each warp has 32 whole rows of the tile in its registers. Operands reach
-// it through three stages of shared memory, two of which are always on their way.
+// C += A B' for a tile C of TILE x TILE entries, and matrices of stored operands (the BLAS's
+// xGEMM).
+//
+// A block of TILE threads does it. Each warp has 32 whole rows of the tile in its registers.
+// Operands reach it through three stages of shared memory, two of which are always on their way.
 //
 // On Hopper the four warps of a large tile multiply as one warpgroup, which reads B where it lies.
 #pragma once

@@ -1,6 +1,9 @@
-// Begins a pass, with a block for each diagonal tile. It clears the counters, blanks what is
-// relayed, and finds for each row the power of two that brings its row of the factor within the
-// range of fp16. A bad diagonal entry gets some finite scale.
+// Finds for each row of A a power of two near 1 / sqrt(A[i][i]), as LAPACK's xPOEQUB does. It
+// brings that row of the factor within the range of fp16. A bad diagonal entry gets some finite
+// scale.
+//
+// This begins a pass, so it also clears the counters and blanks what is relayed. There is a block
+// for each diagonal tile.
 #pragma once
 
 #include "_linalg/cholesky/blocked/relay.cuh"

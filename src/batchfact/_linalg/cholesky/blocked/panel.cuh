@@ -1,27 +1,30 @@
-// The work on 16 columns that no product can do. Each lane holds one row of them. The solve is a
-// true substitution: an inverse, even one this small, would cost kernel matrices their accuracy.
+// Factors a panel of 16 columns: its diagonal fragment becomes L with L L' = A (LAPACK's xPOTF2),
+// and each row b below becomes b inverse(L)' (xTRSM). The solve is a true substitution: an inverse,
+// even one this small, would cost kernel matrices their accuracy.
+//
+// Each lane holds one row of the panel.
 #pragma once
 
 #include "_blas/operand.cuh"
 
-// A factored diagonal block, by columns, with the inverses of its diagonal entries.
+// A factored diagonal fragment, by columns, with the inverses of its diagonal entries.
 template <typename T>
 struct alignas(16) Triangle {
   T columns[kFragment][kFragment];
 };
 
-// Where a warp turns its two blocks into a row for each lane, and back.
+// Where a warp turns its two fragments into a row for each lane, and back.
 template <typename T>
 struct alignas(16) RowExchange {
   T rows[kWarpSize][kFragment + 16 / sizeof(T)];  // the padding spreads rows over the banks
 
-  DEVICE T& entry(const Lane& lane, int block, int e) {
-    return rows[kFragment * block + Fragment<T>::row(lane, e)][Fragment<T>::col(lane, e)];
+  DEVICE T& entry(const Lane& lane, int fragment, int e) {
+    return rows[kFragment * fragment + Fragment<T>::row(lane, e)][Fragment<T>::col(lane, e)];
   }
 
-  DEVICE void take_fragments(const Lane& lane, const Fragment<T> (&blocks)[2]) {
+  DEVICE void take_fragments(const Lane& lane, const Fragment<T> (&fragments)[2]) {
 #pragma unroll
-    for (int i = 0; i < 16; ++i) entry(lane, i / 8, i % 8) = blocks[i / 8].entry(i % 8);
+    for (int i = 0; i < 16; ++i) entry(lane, i / 8, i % 8) = fragments[i / 8].entry(i % 8);
     __syncwarp();
   }
 
@@ -30,17 +33,18 @@ struct alignas(16) RowExchange {
     for (int k = 0; k < kFragment; ++k) row[k] = wanted ? -rows[lane.index][k] : T(0);
   }
 
-  DEVICE void to_fragments(const Lane& lane, const T (&row)[kFragment], Fragment<T> (&blocks)[2]) {
+  DEVICE void to_fragments(const Lane& lane, const T (&row)[kFragment],
+                           Fragment<T> (&fragments)[2]) {
 #pragma unroll
     for (int k = 0; k < kFragment; ++k) rows[lane.index][k] = row[k];
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < 16; ++i) blocks[i / 8].entry(i % 8) = entry(lane, i / 8, i % 8);
+    for (int i = 0; i < 16; ++i) fragments[i / 8].entry(i % 8) = entry(lane, i / 8, i % 8);
   }
 };
 
-// Entries below the diagonal block are rounded to what an Operand holds before anything uses them.
-// So the products that follow are those of the factor that is returned.
+// Entries below the diagonal fragment are rounded to what an Operand holds before anything uses
+// them. So the products that follow are those of the factor that is returned.
 template <class Operand>
 struct CholeskyPanel {
   using T = typename Operand::Scalar;
@@ -53,7 +57,7 @@ struct CholeskyPanel {
     }
   }
 
-  // Eliminates with no roots, and returns the pivot of row `own` of the block. A column travels
+  // Eliminates with no roots, and returns the pivot of row `own` of the fragment. A column travels
   // with the next diagonal entry, from which every lane works out the next pivot. That pivot's
   // reciprocal is then found while the next column travels.
   DEVICE static T eliminate_all(T (&row)[kFragment], int top, int own, Triangle<T>& scratch) {
@@ -73,9 +77,9 @@ struct CholeskyPanel {
     return own_pivot;
   }
 
-  // Factors the diagonal block, which is in the lanes from `top` on. The rows above it become zero,
-  // and those below are spoiled. Tells each lane of the block if its pivot is not positive and
-  // finite.
+  // Factors the diagonal fragment, which is in the lanes from `top` on. The rows above it become
+  // zero, and those below are spoiled. Tells each lane of the fragment if its pivot is not positive
+  // and finite.
   DEVICE static bool factor(const Lane& lane, T (&row)[kFragment], int top, Triangle<T>& triangle) {
     const int down = lane.index - top, own = down < kFragment ? down : -1;
     const T pivot = eliminate_all(row, top, own, triangle);

@@ -4,8 +4,8 @@
 #include "_linalg/cholesky/blocked/panel.cuh"
 #include "_linalg/cholesky/blocked/problem.cuh"
 
-// A factored diagonal tile, in the order in which it is made: for each step of 16 columns, a
-// triangle and the blocks below it.
+// A factored diagonal tile, in the order in which it is made: for each panel of 16 columns, a
+// triangle and the fragments below it.
 template <class Operand, int TILE>
 struct Leaf {
   using Top = Triangle<typename Operand::Scalar>;
@@ -42,7 +42,7 @@ struct CholeskyStorage {
         address_in(problem.table->leaves))[matrix * (problem.tiles - 1) + col];
   }
 
-  // A row of tiles from tile `col` up to its diagonal, by columns of blocks.
+  // A row of tiles from tile `col` up to its diagonal, by columns of fragments.
   DEVICE Stored<Operand>* operands(int row, int col) const {
     const auto before = [](int64 tiles) {
       return tiles * (tiles - 1) / 2 * kFragments * kFragments;

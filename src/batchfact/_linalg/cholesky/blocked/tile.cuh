@@ -1,8 +1,9 @@
-// One tile of left-looking Cholesky, by a block whose warps each hold 32 of its rows. The tile
-// takes the product of the finished tiles to its left, and is then finished 16 columns at a step:
-// on the diagonal by factoring, and below it by solving with the leaf that the diagonal tile left.
+// One tile of left-looking Cholesky, as in LAPACK's xPOTRF. From A's tile it takes the product of
+// the finished tiles to its left (xGEMM). It is then finished by one panel of 16 columns at a step:
+// on the diagonal by factoring, and below it by solving with the factored diagonal tile, the leaf.
 //
-// The registers hold L L' - A, scaled, so that every product is added. Past the matrix, A is zero.
+// A block works on the tile, and each warp holds 32 of its rows. The registers hold L L' - A,
+// scaled, so that every product is added. Past the matrix, A is zero.
 #pragma once
 
 #include "_blas/tile_product.cuh"
@@ -50,8 +51,8 @@ struct CholeskyTile {
   DEVICE int first_row() const { return top + lane.g; }
   DEVICE int first_col() const { return left + 2 * lane.t; }
   DEVICE static int across(int c) { return c / 2 * 8 + c % 2; }
-  DEVICE static T& entry_of(Fragment<T> (&blocks)[2], int r, int c) {
-    return blocks[r / 2].at[c / 2 % 2][r % 2 * 2 + c % 2];
+  DEVICE static T& entry_of(Fragment<T> (&fragments)[2], int r, int c) {
+    return fragments[r / 2].at[c / 2 % 2][r % 2 * 2 + c % 2];
   }
 
   DEVICE void add_jitter(Sums& sums) const {
@@ -173,16 +174,16 @@ struct CholeskyTile {
     return found;
   }
 
-  // On the diagonal the other warps need the step's blocks, and below it the tiles to the right.
+  // On the diagonal the other warps need the step's fragments, and below it the tiles to the right.
   DEVICE void share_step(const Operand (&solved)[2][1], int step, Stored<Operand>* column) const {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const int block = 2 * lane.warp + r;
+      const int fragment = 2 * lane.warp + r;
       if (on_diagonal()) {
-        if (block > step)
-          shared.finishing.leaf.below(step)[block - step - 1].store(lane, solved[r][0]);
-      } else if (block < fragments_in(row)) {
-        column[block].store(lane, solved[r][0]);
+        if (fragment > step)
+          shared.finishing.leaf.below(step)[fragment - step - 1].store(lane, solved[r][0]);
+      } else if (fragment < fragments_in(row)) {
+        column[fragment].store(lane, solved[r][0]);
       }
     }
     if (on_diagonal()) __syncthreads();
@@ -247,7 +248,7 @@ struct CholeskyTile {
       relay.await(begin, next);
       if (step < own_fragment) Panel::solve(entries, leaf.triangle(step));
 
-      // As blocks again: hand the step on, and take it from the later columns.
+      // As fragments again: hand the step on, and take it from the later columns.
       Fragment<T> solved[2];
       exchange.to_fragments(lane, entries, solved);
       const Operand operand[2][1] = {{Operand::of(solved[0])}, {Operand::of(solved[1])}};

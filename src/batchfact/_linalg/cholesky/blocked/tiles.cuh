@@ -1,6 +1,8 @@
-// Cholesky of a whole batch in one launch. Blocks draw tickets for tiles, from left to right, and a
-// counter for each row of tiles says how many are finished. A tile takes those to its left as they
-// come, so later columns do their products while an earlier one waits for its leaf.
+// The Cholesky factors of a whole batch (LAPACK's xPOTRF), by tiles, in one launch.
+//
+// Blocks draw tickets for tiles, from left to right, and a counter for each row of tiles says how
+// many are finished. A tile takes those to its left as they come, so later columns do their
+// products while an earlier one waits for its leaf.
 //
 // A tile waits only for tiles with earlier tickets, which running blocks already hold. So the
 // launch cannot deadlock, however few of its blocks are resident.

@@ -1,4 +1,5 @@
-// `registers.cuh`, tried again with more on the diagonal for as long as a matrix fails.
+// The Cholesky factor of A + jitter I, for the first jitter of 0, j, 10 j, ... at which it exists.
+// Each try is that of `registers.cuh`, and all are in one launch.
 #pragma once
 
 #include "_linalg/cholesky/on_chip/registers.cuh"

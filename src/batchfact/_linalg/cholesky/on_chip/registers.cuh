@@ -1,6 +1,8 @@
-// Right-looking Cholesky of a matrix of order up to N, whose lower triangle stays in the registers
-// of one team. At each step the threads that own the pivot column scale it and pass it on, and
-// every thread subtracts its part of the outer product.
+// The Cholesky factor L of a matrix of order up to N, with L L' = A (LAPACK's xPOTF2).
+//
+// The lower triangle stays in the registers of one team. At each step the threads that own the
+// pivot column scale it and pass it on, and every thread takes its part of that column's outer
+// product from the trailing matrix.
 //
 // A pivot that is not positive and finite makes its diagonal entry NaN. Nothing tests for that on
 // the way: `info` is read off the diagonal at the end.

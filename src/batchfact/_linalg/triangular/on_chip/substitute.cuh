@@ -1,8 +1,9 @@
-// Forward substitution with a lower triangle of order up to N. A team keeps the triangle in shared
-// memory and 4 * Team::kCols right-hand sides in registers. A column of the team lies within one
-// warp, so each solved row reaches the others by a shuffle, and the loop needs no sync.
-//
+// Solves L X = B by forward substitution, for a lower triangle of order up to N (the BLAS's xTRSM).
 // Upper triangles and solves from the right are the same with other strides.
+//
+// A team keeps the triangle in shared memory and 4 * Team::kCols right-hand sides in registers. A
+// column of the team lies within one warp, so each solved row reaches the others by a shuffle, and
+// the loop needs no sync.
 #pragma once
 
 #include "_device/tile.cuh"
