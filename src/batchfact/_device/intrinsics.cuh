@@ -171,6 +171,27 @@ DEVICE void store_relaxed(unsigned long long* to, const unsigned long long (&wor
                "l"(words[1]));
 }
 
+// The same for words of 32 bits.
+DEVICE void load_relaxed_if(bool wanted, unsigned (&words)[4], const unsigned* from) {
+  asm volatile(ASM_IF("%4", "ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%5]")
+               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+               : "r"(int(wanted)), "l"(from));
+}
+
+DEVICE void store_relaxed(unsigned* to, const unsigned (&words)[1]) {
+  asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(to), "r"(words[0]));
+}
+
+DEVICE void store_relaxed(unsigned* to, const unsigned (&words)[2]) {
+  asm volatile("st.relaxed.gpu.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(words[0]),
+               "r"(words[1]));
+}
+
+DEVICE void store_relaxed(unsigned* to, const unsigned (&words)[4]) {
+  asm volatile("st.relaxed.gpu.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]),
+               "r"(words[1]), "r"(words[2]), "r"(words[3]));
+}
+
 // The pause of a loop that polls a word. A GPU needs none, but the emulator must run other threads.
 DEVICE void wait_for_change(const void* word, unsigned seen) {}
 DEVICE void let_others_run() {}  // the same for many words
@@ -299,6 +320,16 @@ DEVICE void cluster_meet() {
   CLUSTER_ASM("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" :: : "memory");
 }
 
+// Peers release what they send to the cluster, so a wait must acquire at that scope. Where the
+// compiler allows, it acquires shared memory alone, which leaves the L1 cache as it is.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define MAILBOX_TRY "mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64"
+#define MAILBOX_FENCE "fence.acquire.sync_restrict::shared::cluster.cluster;"
+#else
+#define MAILBOX_TRY "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64"
+#define MAILBOX_FENCE ""
+#endif
+
 // Counts the bytes that peers have sent to this block, in rounds.
 struct Mailbox {
   unsigned long long state;
@@ -339,10 +370,11 @@ struct Mailbox {
         "d"(first), "d"(second), "r"(address(this, peer)) : "memory");
   }
 
+  // What the peers sent in that round can then be read.
   DEVICE void wait(int round) {
-    CLUSTER_ASM(
-        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-        "  @!done bra again; }" : : "r"(address(this)),
-        "r"(round % 2) : "memory");
+    CLUSTER_ASM("{ .reg .pred done; again: " MAILBOX_TRY
+                " done, [%0], %1;"
+                "  @!done bra again; " MAILBOX_FENCE " }" : : "r"(address(this)),
+                "r"(round % 2) : "memory");
   }
 };

@@ -91,8 +91,13 @@ inline void load_relaxed(const unsigned long long* from, unsigned long long (&wo
   memcpy(words, from, sizeof(words));
 }
 
-inline void store_relaxed(unsigned long long* to, const unsigned long long (&words)[2]) {
-  memcpy(to, words, sizeof(words));
+inline void load_relaxed_if(bool wanted, unsigned (&words)[4], const unsigned* from) {
+  load_if(wanted, words, from);
+}
+
+template <typename Word, int WORDS>
+void store_relaxed(Word* to, const Word (&words)[WORDS]) {
+  store_if(true, to, words);
 }
 
 inline void wait_for_change(const void* word, unsigned seen) {
