@@ -28,9 +28,8 @@ struct alignas(16) RowExchange {
     __syncwarp();
   }
 
-  DEVICE void negated_row(const Lane& lane, T (&row)[kFragment], bool wanted = true) const {
-#pragma unroll
-    for (int k = 0; k < kFragment; ++k) row[k] = wanted ? -rows[lane.index][k] : T(0);
+  DEVICE const Run<T>* row_of(const Lane& lane) const {
+    return reinterpret_cast<const Run<T>*>(rows[lane.index]);
   }
 
   DEVICE void to_fragments(const Lane& lane, const T (&row)[kFragment],
@@ -49,6 +48,27 @@ template <class Operand>
 struct CholeskyPanel {
   using T = typename Operand::Scalar;
 
+  // Brings the lane's own entries, which are stored negated, into its row. Each joins only two
+  // columns before it is needed, which keeps that off the chain. Until then its terms are summed
+  // from zero: equal terms, taken from a large entry one at a time, would all be rounded one way.
+  struct Given {
+    static constexpr int kAhead = 2;
+    const Run<T>* const negated;
+    Run<T> latest = negated[0];
+
+    DEVICE void begin(T (&row)[kFragment]) const {
+#pragma unroll
+      for (int j = 0; j < kFragment; ++j) row[j] = j < kAhead ? -latest.at[j] : T(0);
+    }
+
+    DEVICE void before_column(T (&row)[kFragment], int k) {
+      const int j = k + kAhead;
+      if (j >= kFragment) return;
+      row[j] -= latest.at[j % 4];
+      if (j % 4 == 3 && j + 1 < kFragment) latest = negated[j / 4 + 1];
+    }
+  };
+
   // Takes `weight` times column k from the later columns.
   DEVICE static void eliminate(T (&row)[kFragment], int k, T weight, const Triangle<T>& triangle) {
 #pragma unroll
@@ -60,7 +80,9 @@ struct CholeskyPanel {
   // Eliminates with no roots, and returns the pivot of row `own` of the fragment. A column travels
   // with the next diagonal entry, from which every lane works out the next pivot. That pivot's
   // reciprocal is then found while the next column travels.
-  DEVICE static T eliminate_all(T (&row)[kFragment], int top, int own, Triangle<T>& scratch) {
+  DEVICE static T eliminate_all(T (&row)[kFragment], Given given, int top, int own,
+                                Triangle<T>& scratch) {
+    given.begin(row);
     T pivot = __shfl_sync(kAllLanes, row[0], top), own_pivot = pivot;
 #pragma unroll
     for (int k = 0; k + 1 < kFragment; ++k) {
@@ -69,6 +91,7 @@ struct CholeskyPanel {
       if (own == k + 1) column[k] = row[k + 1];
       const T inverse = reciprocal(pivot);
       __syncwarp();
+      given.before_column(row, k);
       pivot = fma(-column[k + 1] * inverse, column[k + 1], column[k]);
       eliminate(row, k, row[k] * inverse, scratch);
       if (own == k + 1) own_pivot = pivot;
@@ -80,9 +103,10 @@ struct CholeskyPanel {
   // Factors the diagonal fragment, which is in the lanes from `top` on. The rows above it become
   // zero, and those below are spoiled. Tells each lane of the fragment if its pivot is not positive
   // and finite.
-  DEVICE static bool factor(const Lane& lane, T (&row)[kFragment], int top, Triangle<T>& triangle) {
+  DEVICE static bool factor(const Lane& lane, T (&row)[kFragment], Given given, int top,
+                            Triangle<T>& triangle) {
     const int down = lane.index - top, own = down < kFragment ? down : -1;
-    const T pivot = eliminate_all(row, top, own, triangle);
+    const T pivot = eliminate_all(row, given, top, own, triangle);
     const T inverse = inverse_root(pivot), diagonal = root(pivot, inverse);
 #pragma unroll
     for (int k = 0; k < kFragment; ++k) {
@@ -93,10 +117,12 @@ struct CholeskyPanel {
     return own >= 0 && !(inverse > 0);
   }
 
-  // row <- row inverse(triangle)'
-  DEVICE static void solve(T (&row)[kFragment], const Triangle<T>& triangle) {
+  // row <- given inverse(triangle)'
+  DEVICE static void solve(T (&row)[kFragment], Given given, const Triangle<T>& triangle) {
+    given.begin(row);
 #pragma unroll
     for (int k = 0; k < kFragment; ++k) {
+      given.before_column(row, k);
       row[k] = Operand::rounded(row[k] * triangle.columns[k][k]);
       eliminate(row, k, row[k], triangle);
     }

@@ -20,6 +20,7 @@ class Table(Struct):
     counters: Address
     leaves: Address
     operands: Address
+    totals: Address
 
 
 class PackedProblem(Struct):
@@ -55,6 +56,11 @@ class Problem:
     @property
     def tiles(self) -> int:
         return ceil_div(self.layout.rows, self.schedule.tile)
+
+    @property
+    def blocks(self) -> int:
+        tickets = self.layout.count * self.tiles * (self.tiles + 1) // 2
+        return min(tickets, self.schedule.most_blocks)
 
     @property
     def passes(self) -> list[tuple[Operand, float]]:

@@ -3,9 +3,10 @@
 // Waiting for a counter costs the writer a fence and the reader a second trip to memory. Instead,
 // the memory is filled with blanks beforehand, and a part is taken as soon as none of its words is
 // blank. The counter still ends the wait: a result may look blank, or its tile may be given up.
+// Both sides move words of 32 bits with relaxed accesses, so that none is seen half written.
 #pragma once
 
-#include "_device/lane.cuh"
+#include "_blas/operand.cuh"
 
 using Piece = Run<unsigned>;
 constexpr unsigned kBlankWord = ~0u;
@@ -27,7 +28,19 @@ DEVICE int wait_for_more(const int* counter, int known) {
 DEVICE void publish(const Lane& lane, char* to, const char* from, int begin, int end) {
 #pragma unroll 4
   for (int at = begin + lane.index * sizeof(Piece); at < end; at += kWarpSize * sizeof(Piece)) {
-    reinterpret_cast<Piece&>(to[at]) = reinterpret_cast<const Piece&>(from[at]);
+    const Piece piece = reinterpret_cast<const Piece&>(from[at]);
+    store_relaxed(reinterpret_cast<unsigned*>(to + at), piece.at);
+  }
+}
+
+// By one warp, from its registers.
+template <class Operand>
+DEVICE void publish(const Lane& lane, Stored<Operand>& to, const Operand& operand) {
+#pragma unroll
+  for (int i = 0; i < Operand::kWords; ++i) {
+    unsigned words[sizeof(operand.words[i]) / sizeof(unsigned)];
+    memcpy(words, &operand.words[i], sizeof(words));
+    store_relaxed(reinterpret_cast<unsigned*>(&to.words[i][lane.index]), words);
   }
 }
 
@@ -54,42 +67,34 @@ struct Relay {
     is_whole = true;
   }
 
-  DEVICE void request(int begin, int end) const {
-    if (is_whole) return;
-    for_own_pieces(begin, smaller(end, bytes),
-                   [&](int at) { copy_async<sizeof(Piece)>(to + at, from + at, true); });
-    end_batch_of_copies();
-  }
-
-  // For the part that was requested last.
   DEVICE void await(int begin, int end) {
     if (is_whole) return;
-    for (int count = known; lacks(begin, end); let_others_run()) {
+    for (int count = known; !took(begin, end); let_others_run()) {
       if (__syncthreads_or(count > known)) return await_rest(begin);
-      request(begin, end);
       if (threadIdx.x == 0) count = *static_cast<const volatile int*>(counter);
     }
   }
 
  private:
   static constexpr int kStride = THREADS * sizeof(Piece);
+  static constexpr int kOwnPieces = ceil_div(LARGEST_PART, kStride);
 
-  template <class Visit>
-  DEVICE static void for_own_pieces(int begin, int end, Visit visit) {
+  // Copies the part as it is now, and says whether none of it was blank.
+  DEVICE bool took(int begin, int end) const {
     const int first = begin + afresh(threadIdx.x) * sizeof(Piece);
+    Piece pieces[kOwnPieces] = {};
 #pragma unroll
-    for (int i = 0; i < ceil_div(LARGEST_PART, kStride); ++i) {
-      if (i * kStride < end - first) visit(first + i * kStride);
+    for (int i = 0; i < kOwnPieces; ++i) {
+      load_relaxed_if(i * kStride < end - first, pieces[i].at,
+                      reinterpret_cast<const unsigned*>(from + first + i * kStride));
     }
-  }
-
-  DEVICE bool lacks(int begin, int end) const {
-    wait_for_copies(0);
     unsigned most = 0;
-    for_own_pieces(begin, end, [&](int at) {
-      const Piece piece = reinterpret_cast<const Piece&>(to[at]);
+#pragma unroll
+    for (int i = 0; i < kOwnPieces; ++i) {
+      const Piece& piece = pieces[i];
+      if (i * kStride < end - first) reinterpret_cast<Piece&>(to[first + i * kStride]) = piece;
       most = max(most, max(max(piece.at[0], piece.at[1]), max(piece.at[2], piece.at[3])));
-    });
-    return __syncthreads_or(most == kBlankWord);
+    }
+    return !__syncthreads_or(most == kBlankWord);
   }
 };

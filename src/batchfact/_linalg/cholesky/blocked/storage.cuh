@@ -36,6 +36,11 @@ struct CholeskyStorage {
     return smaller(kFragments, ceil_div(problem.n, kFragment) - tile * kFragments);
   }
 
+  // They go past the matrix, so that a tile reads them at fixed offsets, and holds few addresses.
+  DEVICE typename Operand::Scalar* scales() const {
+    return address_in(problem.table->scales) + matrix * problem.tiles * TILE;
+  }
+
   // The last one is not kept.
   DEVICE Leaf<Operand, TILE>& leaf(int col) const {
     return reinterpret_cast<Leaf<Operand, TILE>*>(

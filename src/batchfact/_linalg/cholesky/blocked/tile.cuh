@@ -9,6 +9,7 @@
 #include "_blas/tile_product.cuh"
 #include "_linalg/cholesky/blocked/relay.cuh"
 #include "_linalg/cholesky/blocked/storage.cuh"
+#include "_linalg/cholesky/blocked/totals.cuh"
 
 template <class Operand, int TILE>
 struct CholeskyTile {
@@ -45,8 +46,6 @@ struct CholeskyTile {
   DEVICE bool follows() const { return problem.relays && on_diagonal() && col > 0; }
   DEVICE int fragments_in(int tile) const { return storage.fragments_in(tile); }
 
-  DEVICE T scale(int i) const { return problem.scales(matrix)[smaller(i, n - 1)]; }
-
   // A lane has four rows, 8 apart, and pairs of columns, 8 apart. These find its r-th and c-th.
   DEVICE int first_row() const { return top + lane.g; }
   DEVICE int first_col() const { return left + 2 * lane.t; }
@@ -82,12 +81,14 @@ struct CholeskyTile {
   }
 
   DEVICE void scale_and_negate(Sums& sums) const {
+    const T *const of_rows = storage.scales() + first_row(), *const of_cols =
+                                                                 storage.scales() + first_col();
     T of_row[4];
 #pragma unroll
-    for (int r = 0; r < 4; ++r) of_row[r] = -scale(first_row() + 8 * r);
+    for (int r = 0; r < 4; ++r) of_row[r] = -of_rows[8 * r];
 #pragma unroll
     for (int c = 0; c < 4 * kFragments; ++c) {
-      const T of_col = scale(first_col() + across(c));
+      const T of_col = of_cols[across(c)];
 #pragma unroll
       for (int r = 0; r < 4; ++r) {
         T& sum = entry_of(sums[c / 4], r, c);
@@ -108,8 +109,9 @@ struct CholeskyTile {
       return OperandRows<Operand>{storage.operands(tile, begin), fragments_in(tile),
                                   fragments_in(tile)};
     };
-    Product::add(lane, sums, rows_of(row), rows_of(col), (end - begin) * kFragments,
-                 shared.product);
+    const Totals<Operand, TILE> totals{problem.table->totals, col};
+    Product::add(lane, sums, rows_of(row), rows_of(col), (end - begin) * kFragments, shared.product,
+                 [&](int turn) { totals.after_run(begin * totals.kRunsInTile + turn + 1, sums); });
   }
 
   // A diagonal tile takes the one to its left step by step, as that is being solved.
@@ -119,11 +121,9 @@ struct CholeskyTile {
         reinterpret_cast<char*>(shared.neighbour),
         reinterpret_cast<const char*>(storage.operands(row, col - 1)), kFragments * step_bytes,
         finished + row, col - 1};
-    relay.request(0, step_bytes);
 #pragma unroll 1
     for (int step = 0; step < kFragments; ++step) {
       relay.await(step * step_bytes, (step + 1) * step_bytes);
-      relay.request((step + 1) * step_bytes, (step + 2) * step_bytes);
       const Stored<Operand>* const column = shared.neighbour + step * rows;
       const auto own_fragment = [&](int r) {
         return column[smaller(2 * lane.warp + r, rows - 1)].load(lane, Side::kLeft);
@@ -170,7 +170,7 @@ struct CholeskyTile {
                          row_stride * int64(sizeof(T)), col_stride * int64(sizeof(T)), n - i,
                          n - j};
 #pragma unroll
-    for (int r = 0; r < 4; ++r) found.units[r] = inverse_binade(scale(i + 8 * r));
+    for (int r = 0; r < 4; ++r) found.units[r] = inverse_binade((storage.scales() + i)[8 * r]);
     return found;
   }
 
@@ -183,7 +183,7 @@ struct CholeskyTile {
         if (fragment > step)
           shared.finishing.leaf.below(step)[fragment - step - 1].store(lane, solved[r][0]);
       } else if (fragment < fragments_in(row)) {
-        column[fragment].store(lane, solved[r][0]);
+        publish(lane, column[fragment], solved[r][0]);
       }
     }
     if (on_diagonal()) __syncthreads();
@@ -229,7 +229,6 @@ struct CholeskyTile {
     Relay<TILE, Leaf<Operand, TILE>::bytes_before(1)> relay{
         leaf.bytes, stored_leaf, sizeof(leaf), finished + col, col, on_diagonal()};
     if (!on_diagonal() && !problem.relays) relay.await_rest(0);
-    relay.request(0, leaf.bytes_before(1));
 
     bool failed = false;
 #pragma unroll 1
@@ -237,16 +236,15 @@ struct CholeskyTile {
       const int begin = leaf.bytes_before(step), next = leaf.bytes_before(step + 1);
 
       // With a row to each lane: factor the step's triangle or wait for it, and solve with it.
-      T entries[kFragment];
+      T entries[kFragment] = {};
       exchange.take_fragments(lane, sums[0]);
-      exchange.negated_row(lane, entries, step < end);
+      const Run<T>* const given = exchange.row_of(lane);
       if (on_diagonal() && lane.warp == step / 2) {
-        failed |= Panel::factor(lane, entries, step % 2 * kFragment, leaf.triangle(step));
-        if (step < own_fragment) exchange.negated_row(lane, entries);
+        failed |= Panel::factor(lane, entries, {given}, step % 2 * kFragment, leaf.triangle(step));
       }
       if (on_diagonal()) __syncthreads();
       relay.await(begin, next);
-      if (step < own_fragment) Panel::solve(entries, leaf.triangle(step));
+      if (step < own_fragment) Panel::solve(entries, {given}, leaf.triangle(step));
 
       // As fragments again: hand the step on, and take it from the later columns.
       Fragment<T> solved[2];
@@ -254,7 +252,6 @@ struct CholeskyTile {
       const Operand operand[2][1] = {{Operand::of(solved[0])}, {Operand::of(solved[1])}};
       share_step(operand, step, shared_column);
       publish_step(stored_leaf, step, begin, next);
-      if (step + 1 < steps) relay.request(next, leaf.bytes_before(step + 2));
       take_step(sums, operand, step, end);
       factor.store_step(solved);
       shared_column += fragments_in(row);

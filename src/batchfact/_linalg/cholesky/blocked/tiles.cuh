@@ -17,6 +17,8 @@ struct CholeskyTiles {
 
   using Arguments = CholeskyProblem<T>;
 
+  static constexpr bool kTakesGraded = kMindsGrading<Operand> && !Operand::kNeedsScaling;
+
   struct Agreed {
     int value;
   };
@@ -50,10 +52,13 @@ struct CholeskyTiles {
     }
   }
 
-  DEVICE static void work(const Arguments& problem, const Tile& tile) {
+  // False if the matrix is the other launch's. The flag that says so arrives with the input.
+  DEVICE static bool work(const Arguments& problem, const Tile& tile) {
     const Lane& lane = tile.lane;
+    const bool is_graded = kMindsGrading<Operand> && *problem.graded(tile.matrix);
     typename Tile::Sums sums;
     tile.load(sums);
+    if (kMindsGrading<Operand> && __any_sync(kAllLanes, is_graded != kTakesGraded)) return false;
     if (!tile.on_diagonal()) tile.clear_mirror();
     const int end = tile.col - tile.follows();
 #pragma unroll 1
@@ -69,23 +74,25 @@ struct CholeskyTiles {
     if (tile.finish(sums)) report(problem, tile.matrix, tile.top + lane.index + 1);
     // The row's counter will vouch for the neighbour too, which must first have released its own.
     if (tile.follows() && threadIdx.x == 0) wait_for_more(tile.finished + tile.row, tile.col - 1);
+    return true;
   }
 
   // Tiles are drawn by bands of columns, and within a band by rows. Those of one row then read
   // their operands at about the same time, and all but the first find them in the cache.
   struct Order {
-    int left = 0, first = 0;  // the latest band's first column and first tile
+    int left = 0;  // the latest band's first column
 
     // Of the tile with this index, which is never less than the last. False past the end.
     DEVICE bool locate(const Arguments& problem, int index, int& row, int& col) {
+      const int tiles = problem.tiles;
+      const auto before = [&](unsigned column) {
+        return int(column * (2 * tiles + 1 - column) / 2);
+      };
       int width;
-      for (; (width = smaller(problem.band, problem.tiles - left)) > 0; left += width) {
-        const int count = width * (problem.tiles - left) - width * (width - 1) / 2;
-        if (index - first < count) break;
-        first += count;
-      }
+      while ((width = smaller(problem.band, tiles - left)) > 0 && index >= before(left + width))
+        left += width;
       if (width == 0) return false;
-      int down = 0, rest = index - first;
+      int down = 0, rest = index - before(left);
       while (down + 1 < width && rest > down) rest -= ++down;
       row = left + down + rest / width;
       col = left + rest % width;
@@ -98,17 +105,24 @@ struct CholeskyTiles {
     const int batch = problem.layout.count;
     wait_for_previous_kernel();
     if (!problem.has_work()) return;
+    if (kTakesGraded && !problem.pass(problem.this_pass).any_graded) return;
 
     Order order;
 #pragma unroll 1
     while (true) {
       const int ticket = agreed(lane, [&] {
-        return lane.index == 0 ? atomicAdd(&problem.pass(problem.this_pass).next_ticket, 1) : 0;
+        int* const next = problem.pass(problem.this_pass).next_ticket + kTakesGraded;
+        return lane.index == 0 ? atomicAdd(next, 1) : 0;
       });
       const int matrix = ticket % batch;
       int row, col;
       if (!order.locate(problem, ticket / batch, row, col)) return;
-      if (is_wanted(problem, lane, matrix)) work(problem, Tile{problem, lane, matrix, row, col});
+      if (is_wanted(problem, lane, matrix) &&
+          !work(problem, Tile{problem, lane, matrix, row, col})) {
+        if (!kTakesGraded && row == 0 && threadIdx.x == 0)
+          atomicMax(&problem.pass(problem.this_pass).any_graded, 1);
+        continue;
+      }
       __syncthreads();
       if (threadIdx.x == 0)
         raise_release(problem.counters_of(problem.this_pass, matrix) + row, col + 1);

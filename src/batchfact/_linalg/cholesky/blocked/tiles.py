@@ -14,7 +14,10 @@ from batchfact._runtime.layout import ceil_div
 from batchfact._runtime.program import Step
 from batchfact._runtime.workspace import Workspace
 
-_COUNTERS_A_PASS = 2
+_COUNTERS_A_PASS = 4
+_FLAGS = 2  # of a matrix in a pass
+# A tile with at most this much of a row to its left sets no total aside; see `totals.cuh`.
+_MOST_BYTES_WITHOUT_GROUPS = 1536
 
 
 def workspace_of(problem: Problem) -> Workspace:
@@ -24,11 +27,14 @@ def workspace_of(problem: Problem) -> Workspace:
     leaves = last * side * (side + 1) // 2
     operands = last * (last - 1) // 2 * side * side + last * side * in_last_row
     fragment_bytes = operand.AT_FULL_PRECISION[problem.dtype].fragment_bytes
+    tile_row_bytes = problem.schedule.tile * problem.dtype.itemsize
+    has_groups = last * tile_row_bytes > _MOST_BYTES_WITHOUT_GROUPS
     return Workspace().then(
-        scales=batch * n * problem.dtype.itemsize,
-        counters=4 * len(problem.passes) * (_COUNTERS_A_PASS + batch * (problem.tiles + 1)),
+        scales=batch * problem.tiles * tile_row_bytes,
+        counters=4 * len(problem.passes) * (_COUNTERS_A_PASS + batch * (problem.tiles + _FLAGS)),
         leaves=batch * leaves * fragment_bytes,
         operands=batch * operands * fragment_bytes,
+        totals=has_groups * problem.blocks * problem.schedule.tile * tile_row_bytes // 2,
     )
 
 
@@ -45,19 +51,19 @@ def _equilibrate(problem: Problem, this_pass: int) -> Step:
     return Step(kernel, problem.layout.count * problem.tiles, tile, problem.packed(this_pass))
 
 
-def _factor(problem: Problem, this_pass: int) -> Step:
-    tile, (form, _) = problem.schedule.tile, problem.passes[this_pass]
+def _factor(problem: Problem, this_pass: int, form: operand.Operand) -> Step:
+    tile = problem.schedule.tile
     shared = operand.product_shared_bytes(tile)
     kernel = _kernel("tiles", f"CholeskyTiles<{form.c_type}, {tile}>", tile, shared)
-    tickets = problem.layout.count * problem.tiles * (problem.tiles + 1) // 2
-    blocks = min(tickets, problem.schedule.most_blocks)
-    return Step(kernel, blocks, tile, problem.packed(this_pass), shared_bytes=shared)
+    return Step(kernel, problem.blocks, tile, problem.packed(this_pass), shared_bytes=shared)
 
 
 def steps(problem: Problem) -> Iterator[Step]:
-    for this_pass in range(len(problem.passes)):
+    for this_pass, (form, _) in enumerate(problem.passes):
         yield _equilibrate(problem, this_pass)
-        yield _factor(problem, this_pass)
+        yield _factor(problem, this_pass, form)
+        if form == operand.AT_FULL_PRECISION[torch.float32]:  # which leaves out graded matrices
+            yield _factor(problem, this_pass, operand.WHOLE[torch.float32])
 
 
 def prepare(problem: Problem, shape: Sequence[int], device: torch.device) -> Callable[..., Any]:

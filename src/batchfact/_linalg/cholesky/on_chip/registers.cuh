@@ -1,8 +1,10 @@
-// The Cholesky factor L of a matrix of order up to N, with L L' = A (LAPACK's xPOTF2).
+// The Cholesky factor L of a matrix of order up to N, with L L' = A (LAPACK's xPOTRF).
 //
-// The lower triangle stays in the registers of one team. At each step the threads that own the
-// pivot column scale it and pass it on, and every thread takes its part of that column's outer
-// product from the trailing matrix.
+// The lower triangle stays in the registers of one team, and is factored by panels of 16 columns.
+// At each step the threads that own the pivot column scale it and pass it on, and every thread
+// takes its part of that column's outer product from the rest of the panel. The trailing matrix
+// takes a panel's products as one sum: many equal terms, taken from a large entry one at a time,
+// would all be rounded the same way.
 //
 // A pivot that is not positive and finite makes its diagonal entry NaN. Nothing tests for that on
 // the way: `info` is read off the diagonal at the end.
@@ -14,6 +16,10 @@ template <typename T, int N, class Team>
 struct CholeskyInRegisters {
   static constexpr int P = Team::kRows, Q = Team::kCols, R = N / P, C = N / Q;
   static_assert(P % Q == 0 && N % P == 0);
+  // Either way an entry is rounded at most 23 times at its full size.
+  static constexpr int kPanelWidth = N <= 24 ? 24 : 16;
+  // The tile columns whose sums fit in the registers beside the matrix.
+  static constexpr int kSummedAtOnce = Traits<T>::kIsSingle ? C : 4;
 
   struct Arguments {
     const T* matrices;
@@ -25,9 +31,10 @@ struct CholeskyInRegisters {
 
   using Tile = T[R][C];
   using Column = TeamVector<T, Team, R>;
-  // Steps alternate between two columns, so one sync a step is enough.
+  // Steps take turns with at least two columns, so one sync a step is enough.
+  static constexpr int kKept = N > kPanelWidth ? kPanelWidth : 2;
   struct Exchange {
-    Column columns[2];
+    Column columns[kKept];
   };
 
   // The first tile row in which tile column c reaches the lower triangle.
@@ -48,9 +55,11 @@ struct CholeskyInRegisters {
     if (team.row == pivot_row) a[top][c] = root(pivot, inverse);
   }
 
-  // Entries above the diagonal of the diagonal tiles collect rubbish that nothing reads.
-  DEVICE static void update_trailing(const Team& team, Tile& a, int first, int owner,
-                                     Column& column) {
+  // Takes the column's outer product from the tile columns `first` to `end` of `from`, but for the
+  // first of them only if `has_first`. Entries above the diagonal collect rubbish that nothing
+  // reads.
+  DEVICE static void subtract_product(const Team& team, Tile& from, Column& column, int first,
+                                      int end, bool has_first = true) {
     T left[R];
 #pragma unroll
     for (int r = 0; r < R; ++r) {
@@ -58,13 +67,28 @@ struct CholeskyInRegisters {
     }
 #pragma unroll
     for (int c = 0; c < C; ++c) {
-      if (c < first) continue;
+      if (c < first || c >= end) continue;
       const T right = column.at_col(team, c);
 #pragma unroll
       for (int r = 0; r < R; ++r) {
-        if (r >= diagonal_row(c) && (c > first || team.col > owner)) {
-          a[r][c] = fma(-left[r], right, a[r][c]);
+        if (r >= diagonal_row(c) && (c > first || has_first)) {
+          from[r][c] = fma(-left[r], right, from[r][c]);
         }
+      }
+    }
+  }
+
+  // The panel's products are summed from the last, as later columns tend to be the smaller ones.
+  DEVICE static void update_trailing(const Team& team, Tile& a, Exchange& panel, int first,
+                                     int end) {
+    Tile sums = {};
+#pragma unroll 4
+    for (int k = kKept - 1; k >= 0; --k) subtract_product(team, sums, panel.columns[k], first, end);
+#pragma unroll
+    for (int c = 0; c < C; ++c) {
+#pragma unroll
+      for (int r = 0; r < R; ++r) {
+        if (first <= c && c < end && r >= diagonal_row(c)) a[r][c] += sums[r][c];
       }
     }
   }
@@ -74,13 +98,21 @@ struct CholeskyInRegisters {
     Exchange& exchange = team.share(own);
 #pragma unroll
     for (int c = 0; c < C; ++c) {
-      const int steps = smaller(Q, n - c * Q);
+      const int steps = smaller(Q, n - c * Q), trailing = round_up(c + 1, kPanelWidth / Q);
 #pragma unroll 1
       for (int owner = 0; owner < steps; ++owner) {
-        Column& column = exchange.columns[(c * Q + owner) % 2];
+        Column& column = exchange.columns[c * Q % kKept + owner % kKept];
         if (team.warp_has_col(owner)) finish_column(team, a, c, owner, column);
         team.sync();
-        update_trailing(team, a, c, owner, column);
+        subtract_product(team, a, column, c, trailing, team.col > owner);
+      }
+      if (c + 1 == trailing && trailing < C && trailing * Q < n) {
+#pragma unroll
+        for (int first = 0; first < C; first += kSummedAtOnce) {
+          const int begin = trailing + first;
+          if (begin < C) update_trailing(team, a, exchange, begin, begin + kSummedAtOnce);
+        }
+        team.sync();
       }
     }
   }
