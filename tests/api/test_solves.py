@@ -6,11 +6,13 @@ import math
 import pytest
 import scipy.linalg
 import torch
-from checks import assert_near, assert_same, sample
+from checks import ON_GPU, assert_contract, assert_near, assert_same, sample
 from torch.linalg import LinAlgError
 
 import batchfact
+from batchfact._linalg.triangular.blocked import halves
 from batchfact._torch import with_factor
+from batchfact._verify.triangular import SOLVE
 
 
 def positive_definite(batch, n, dtype, device):
@@ -41,6 +43,22 @@ def test_every_kind_of_triangular_solve(n, sides, dtype, device):
         assert_near(Y.mT, expected, eps=20)
         assert X.mT.is_contiguous()
         assert Y.mT.is_contiguous()
+
+
+@pytest.mark.parametrize("n", [13, 64, 140])
+def test_the_contract_on_every_family(n, dtype, device):
+    # Between halves the emulator has the CPU's product, which takes equal terms one at a time.
+    few = ("rows-20", "faint@0.4", "heavy@3") if n <= 64 else ("rows-20", "rbf")
+    for family in SOLVE.families.names if ON_GPU or n < 32 else few:
+        L = sample(SOLVE.call, 1, n, dtype, device, family)
+        assert_contract(SOLVE.call, L, SOLVE.ours(L, "full"), note=family)
+
+
+def test_the_contract_takes_one_large_triangle_by_halves(device, monkeypatch):
+    halved = []
+    monkeypatch.setattr(halves, "solve", lambda A, B, *_: halved.append(B.shape[-1]) or B)
+    SOLVE.ours(torch.eye(129, device=device)[None], "full")
+    assert halved == [5, 1]
 
 
 def test_batches_broadcast_and_need_not_merge(any_device):

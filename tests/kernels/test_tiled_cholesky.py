@@ -33,10 +33,36 @@ def _half_at_every_size(monkeypatch):
 
 
 def test_every_family(dtype, device):
-    for family in CONTRACTS["cholesky"].families.names:
-        A = sample("cholesky", 5 if ON_GPU else 1, 270, dtype, device, family)
+    families = CONTRACTS["cholesky"].families
+    for family in families.names:
+        n = 270 if ON_GPU or family in (*families.members, "mixed") else 150
+        A = sample("cholesky", 5 if ON_GPU else 1, n, dtype, device, family)
         assert batchfact.explain("cholesky", A).route == "tiles"
         assert_contract("cholesky", A, [batchfact.cholesky(A)], note=family)
+
+
+def test_equal_terms_along_a_long_row_of_tiles(dtype, device):
+    """A run's sum is just under half a unit of an entry."""
+    is_double = dtype == torch.float64
+    n = 2100 if ON_GPU else 600 if is_double else 700
+    faint = f"faint-border@{0.028 if is_double else 0.014}"
+    for family, eps in ((faint, 7), ("spiked-border@130", 9))[: 2 if ON_GPU or is_double else 1]:
+        A = sample("cholesky", 1, n, dtype, device, family)
+        limits = {"residual": eps * torch.finfo(dtype).eps}
+        assert CONTRACTS["cholesky"].judge(A, [batchfact.cholesky(A)], "full", limits).holds
+
+
+def test_a_graded_matrix_keeps_its_small_entries_and_leaves_its_neighbours_alone(dtype, device):
+    ordinary, graded = (
+        sample("cholesky", 1, 150, dtype, device, x) for x in ("dense", "penalized@30")
+    )
+    A = torch.cat([graded, ordinary, graded])
+    A[2, 140, 140] = -1
+    L, info = batchfact.cholesky_ex(A)
+    assert info.tolist() == [0, 0, 141]
+    assert_same(L[:2], [batchfact.cholesky(x[0]) for x in (graded, ordinary)])
+    X = L[0].double()
+    assert ((X @ X.T - A[0]).abs() <= 20 * torch.finfo(dtype).eps * (X.abs() @ X.abs().T)).all()
 
 
 @pytest.mark.parametrize("n", [129, 144, 145, 192, 255, 256, 257])
@@ -83,7 +109,8 @@ def test_fast_redoes_only_what_breaks_down(dtype, device):
 @pytest.mark.usefixtures("_half_at_every_size")
 def test_fast_holds_on_every_family_well_below_its_smallest_size(device):
     batchfact.clear_caches()
-    for family in CONTRACTS["cholesky"].families.names:
+    families = CONTRACTS["cholesky"].families
+    for family in families.names if ON_GPU else (*families.members, "mixed"):
         A = sample("cholesky", 1, 300, device=device, family=family)
         assert_contract("cholesky", A, [batchfact.cholesky(A, precision="fast")], "fast", family)
     batchfact.clear_caches()
@@ -131,9 +158,10 @@ def test_a_result_that_looks_like_a_blank_does_not_stall_a_relay(device):
     assert_contract("cholesky", (A + A.tril(-1).mT)[None], [L[None]])
 
 
-def test_workspace_is_within_the_input(dtype):
-    for n in [*range(129, 700), 4096, 32769]:
-        shape = (10**6 // n + 1, n, n)
+@pytest.mark.parametrize(("rows", "excess"), [(10**6, 0), (0, 9 << 20)])
+def test_workspace_is_within_the_input_but_for_the_totals(rows, excess, dtype):
+    for n in [*range(129, 700), 2048, 4096, 32769]:
+        shape = (rows // n + 1, n, n)
         schedule = plan.schedule(shape[0], n, dtype, True, H100)
         problem = tiles.Problem(Layout.of(shape, dense_strides(shape)), dtype, False, schedule)
-        assert tiles.workspace_of(problem).size <= math.prod(shape) * dtype.itemsize
+        assert tiles.workspace_of(problem).size <= math.prod(shape) * dtype.itemsize + excess

@@ -11,6 +11,7 @@ from torch.linalg import LinAlgError
 
 import batchfact
 from batchfact._torch.arguments import Precision
+from batchfact._verify import exact, structured
 from batchfact._verify.contract import Contract, by_lapack
 from batchfact._verify.draw import Draw, Family, scaled_both_sides, tridiagonal
 from batchfact._verify.errors import (
@@ -21,7 +22,7 @@ from batchfact._verify.errors import (
     unit_of,
     unless,
 )
-from batchfact._verify.families import Families
+from batchfact._verify.families import Families, Sweep
 from batchfact._verify.hard import (
     HardInputs,
     assert_near,
@@ -65,15 +66,105 @@ _MEMBERS: dict[str, Family] = {
     "rbf": lambda draw: draw.rbf() + 1e-3 * draw.identity(),
     "rbf-grid": _rbf_on_grid,
 }
-FAMILIES = Families(_MEMBERS, symmetric=True)
+
+
+def terms_near(draw: Draw, size: float) -> Tensor:
+    """A number near `size` eps for each matrix. How such a term is rounded turns on its bits."""
+    return size * draw.limits.eps * (1 + 0.1 * draw.uniform(draw.batch, 1, 1))
+
+
+def _constant(size: float) -> Family:
+    """Each column takes the same term, of about `size` eps, from every later entry."""
+
+    def family(draw: Draw) -> Tensor:
+        identity = draw.identity()
+        return 1.04 * identity + (1.04 * terms_near(draw, size)).sqrt() * (1 - identity)
+
+    return family
+
+
+def _correlated(rho: float) -> Family:
+    return lambda draw: structured.constant(draw, 1, rho)
+
+
+def _bordered(draw: Draw, terms: Tensor) -> Tensor:
+    """An identity, whose columns each take the term from all entries of a dense last block."""
+    inner = draw.n - draw.n // 8
+    A = draw.zeros() + draw.identity()
+    A[:, inner:, :inner] = terms.sqrt()
+    A[:, inner:, inner:] = 1.04 + 0.1 * torch.eye(draw.n - inner, device=A.device)
+    return A
+
+
+def _faint_border(size: float) -> Family:
+    return lambda draw: _bordered(draw, terms_near(draw, size))
+
+
+def _heavy_border(share: float) -> Family:
+    """The terms add up to about this share of an entry."""
+    return lambda draw: _bordered(draw, terms_near(draw, share / 1.1 / draw.n / draw.limits.eps))
+
+
+def _spiked_border(column: float) -> Family:
+    """This column takes nearly all of the last block, and the faint terms are summed on top."""
+
+    def family(draw: Draw) -> Tensor:
+        # The tensor cores sum 32 floats or 16 doubles at a time.
+        A = _bordered(draw, terms_near(draw, 0.014 if draw.limits.bits == 32 else 0.028))
+        inner = draw.n - draw.n // 8
+        A[:, inner:, int(column) % inner] = 1.001
+        return A
+
+    return family
+
+
+def _penalized(decades: float) -> Family:
+    """Every seventh unknown is pinned by a large diagonal entry, as in the penalty method."""
+
+    def family(draw: Draw) -> Tensor:
+        A = _dense(draw) + draw.identity()
+        A.diagonal(dim1=-2, dim2=-1)[:, 2::7] += 10**decades
+        return A
+
+    return family
+
+
+_STRUCTURED: dict[str, Family] = {
+    "laplacian": structured.laplacian,
+    "scaled-18": lambda draw: scaled_both_sides(_dense(draw), draw.falling(18)),
+    "blocks": lambda draw: structured.block_diagonal(draw, _dense, (1, 1e18, 1e-18, 3)),
+}
+# Terms are rounded worst where a sum of 1, 16, 32, 512 or 1024 of them is just under eps / 2.
+TERM_SIZES = (*(0.45 / 2**k for k in (11, 10, 9, 7, 5, 4, 3, 1, 0)), 0.55, 1.4, 30, 1e3)
+_SWEEPS = {
+    "constant": Sweep(_constant, (0.028, 0.45), TERM_SIZES),
+    "correlated": Sweep(
+        _correlated, (0.999,), (1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.5, 0.9, 0.999)
+    ),
+    "faint-border": Sweep(_faint_border, (0.014, 0.45), TERM_SIZES),
+    "heavy-border": Sweep(_heavy_border, (0.9,), (0.01, 0.03, *(k / 10 for k in range(1, 11)))),
+    "spiked-border": Sweep(
+        _spiked_border, (70,), (0, 16, 40, 70, 127, 130, 200, 255, 330, 383, 511)
+    ),
+    "near-identity": Sweep(
+        lambda size: lambda draw: structured.near_identity(draw, (size * draw.limits.eps) ** 0.5),
+        (0.1,),
+        (1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 10),
+    ),
+    "penalized": Sweep(_penalized, (20,), (2, 4, 6, 8, 10, 12, 16, 20, 30)),
+}
+FAMILIES = Families(_MEMBERS, _STRUCTURED, _SWEEPS, symmetric=True)
 
 
 def _errors(A: Tensor, results: Sequence[Tensor], fast: bool) -> Errors:
     L, diagonal = results[0], A.diagonal(dim1=-2, dim2=-1).unsqueeze(-1)
     scale = unit_of(A).rsqrt() if fast else diagonal.rsqrt()
     norm = one_norm if fast else frobenius
-    scaled_a, scaled_l = scale * A * scale.mT, scale * L
-    error = ratio(norm(scaled_l @ scaled_l.mT - scaled_a), norm(scaled_a))
+    # First by powers of two, which is exact and keeps the product in range.
+    power = unit_of(scale, (-1,))
+    scaled_a, scaled_l, rest = power * A * power.mT, power * L, scale / power
+    residual = exact.residual(scaled_l, scaled_l.mT, scaled_a)
+    error = ratio(*(norm(x.mul_(rest).mul_(rest.mT)) for x in (residual, scaled_a)))
     malformed = L.triu(1).flatten(-2).any(-1) | (L.diagonal(dim1=-2, dim2=-1) <= 0).any(-1)
     return {"residual": unless(malformed, error)}
 
@@ -135,6 +226,29 @@ def _cholesky_of_a_matern_kernel(n: int, device: torch.device, precision: Precis
         float(L[0].diagonal().min()), {120: 0.016, 500: 0.012}[n], rtol=0, atol=1e-3
     )
     expect_contract(CHOLESKY, A, [L], precision)
+
+
+def _expect_constant_matrix(A: Tensor, diagonal: float, precision: Precision) -> None:
+    A = A.fill_diagonal_(diagonal)[None]
+    expect_contract(CHOLESKY, A, [batchfact.cholesky(A, precision=precision)], precision)
+
+
+@HARD_INPUTS.add()
+def _cholesky_of_equal_small_entries(device: torch.device, precision: Precision) -> None:
+    _expect_constant_matrix(torch.full((128, 128), 2.8e-4, device=device), 1.5, precision)
+
+
+@HARD_INPUTS.add()
+def _large_cholesky_of_equal_small_entries(device: torch.device, precision: Precision) -> None:
+    A = torch.full((2048, 2048), 2.5e-9, dtype=torch.float64, device=device)
+    _expect_constant_matrix(A, 1.04, precision)
+
+
+@HARD_INPUTS.add(100, 200)
+def _cholesky_in_the_penalty_method(n: int, device: torch.device, precision: Precision) -> None:
+    A = FAMILIES.generate("penalized@20", (1, n, n), torch.float32).to(device)
+    L, sides = batchfact.cholesky(A, precision=precision), A.sum(-1, keepdim=True)
+    assert_near(batchfact.cholesky_solve(sides, L), 1, eps=30)
 
 
 @HARD_INPUTS.add()
