@@ -1,7 +1,8 @@
 """Functions of symmetric matrices, through their eigendecomposition.
 
 Each works on (A + A') / 2. Its gradient uses divided differences, and so is finite and right at
-repeated eigenvalues, where differentiating through `eigh` gives NaN.
+repeated eigenvalues, where differentiating through `eigh` is not. So is its second derivative,
+except that of `apply_spectral`, which is NaN there.
 
 Each raises `torch.linalg.LinAlgError` for a bad matrix, and so waits for the GPU once. With
 `check_errors=False` it does neither, and that matrix's result is NaN. Where `eigh` goes to torch,
@@ -9,6 +10,7 @@ though, it always waits.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -16,10 +18,9 @@ from torch import Tensor
 
 from batchfact._api.calls import public
 from batchfact._linalg.eigh import status
-from batchfact._runtime.torch_private import is_differentiated, transforms_are_active
 from batchfact._torch import arguments, failures
 from batchfact._torch.arguments import Precision
-from batchfact._torch.autograd import eigh, spectral
+from batchfact._torch.autograd import eigh, named, repeated, spectral
 from batchfact._torch.sharded import takes_shards
 
 __all__ = ["apply_spectral", "expm", "logm", "matrix_power", "sqrtm"]
@@ -30,7 +31,7 @@ class _Sampled(NamedTuple):
 
     points: Tensor  # where it was evaluated, which may be a little off them
     values: Tensor
-    slopes: Callable[[], Tensor]
+    recompose: Callable[..., Tensor]  # from A, points, vectors and values, with derivatives
     outside: Tensor | int = status.SOLVED  # each matrix's `info`, by the function's domain
 
 
@@ -44,15 +45,15 @@ def _of_matrix(
     arguments.check_flag(call, "check_errors", check_errors)
     A = torch.add(0.5 * A, A.mH, alpha=0.5)
     w, V, info = eigh.solve(A, False, True)
-    points, values, slopes, outside = scalar(w)
+    points, values, recompose, outside = scalar(w)
     info = torch.where(info == 0, outside, info)
     info = torch.where((info == 0) & ~values.to(w.dtype).isfinite().all(-1), status.OVERFLOWS, info)
     if check_errors:
         failures.check(call, info)
     values = values * torch.where(info == 0, 1, torch.nan).unsqueeze(-1)
-    if not (is_differentiated(A) or transforms_are_active()):
+    if not repeated.may_be_differentiated(A):
         return spectral.recompose(V, values)
-    return spectral.recompose_differentiably(A, points, V, values, slopes())
+    return recompose(A, points, V, values)
 
 
 def _shifted(
@@ -82,7 +83,9 @@ def _power(call: str, p: float, eps: float) -> _Scalar:
 
     def scalar(w: Tensor) -> _Sampled:
         x, outside = _shifted(w, eps, takes_negative=p == int(p), takes_zero=p >= 0)
-        return _Sampled(x, x**p, lambda: p * x ** (p - 1 if p else 0), outside)
+        return _Sampled(
+            x, x**p, partial(named.recompose_differentiably, name="power", p=p), outside
+        )
 
     return scalar
 
@@ -166,7 +169,7 @@ def logm(
 
     def scalar(w: Tensor) -> _Sampled:
         x, outside = _shifted(w, shift, takes_negative=False, takes_zero=False)
-        return _Sampled(x, x.log(), x.reciprocal, outside)
+        return _Sampled(x, x.log(), partial(named.recompose_differentiably, name="log"), outside)
 
     return _of_matrix("symmetric.logm", A, scalar, check_errors, precision)
 
@@ -189,8 +192,8 @@ def expm(A: Tensor, *, check_errors: bool = True, precision: Precision = "full")
     """
 
     def scalar(w: Tensor) -> _Sampled:
-        values = w.double().exp()
-        return _Sampled(w, values, lambda: values)
+        x = w.double()
+        return _Sampled(x, x.exp(), partial(named.recompose_differentiably, name="exp"))
 
     return _of_matrix("symmetric.expm", A, scalar, check_errors, precision)
 
@@ -230,6 +233,6 @@ def apply_spectral(
             raise RuntimeError(
                 f"batchfact.{call}: f must return a real tensor of the shape that it is given"
             )
-        return _Sampled(w, values.to(w.dtype), lambda: spectral.slopes_of(f, w))
+        return _Sampled(w, values.to(w.dtype), partial(spectral.recompose_differentiably, f=f))
 
     return _of_matrix(call, A, scalar, check_errors, precision)

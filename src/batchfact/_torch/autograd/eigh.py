@@ -7,6 +7,7 @@ from torch import Tensor
 
 from batchfact._linalg.eigh.operation import EIGH
 from batchfact._torch.autograd.blas import times
+from batchfact._torch.autograd.repeated import guarded
 from batchfact._torch.autograd.rule import Rule, attach
 
 
@@ -37,19 +38,21 @@ class Eigh(Rule):
             return None, None, None
         w, V = _eigenpairs(ctx, ctx.saved_tensors)
         if grad_v is None:  # and so nothing is divided by the gap between equal eigenvalues
-            return times(V * grad_w.unsqueeze(-2), V.mT), None, None
+            return guarded(times(V * grad_w.unsqueeze(-2), V.mT), w, V), None, None
         P = times(V.mT, grad_v)
         inner = _over_gaps(0.5 * (P - P.mT), w)
         if grad_w is not None:
             inner = inner + grad_w.diag_embed()
-        return times(V, times(inner, V.mT)), None, None
+        return guarded(times(V, times(inner, V.mT)), w, V), None, None
 
     @staticmethod
     def tangents(ctx: Any, kept: list[Tensor], *tangents: Any) -> Any:
         w, V = _eigenpairs(ctx, kept)
         moved = times(tangents[0], V)
-        dV = times(V, _over_gaps(times(V.mT, moved), w)) if ctx.options[1] else w.new_zeros(0)
-        return (V * moved).sum(-2), dV, None
+        dw = guarded((V * moved).sum(-2), w, V)
+        if not ctx.options[1]:
+            return dw, w.new_zeros(0), None
+        return dw, guarded(times(V, _over_gaps(times(V.mT, moved), w)), w, V), None
 
 
 solve = attach(EIGH, Eigh)

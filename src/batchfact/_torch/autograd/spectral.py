@@ -3,6 +3,7 @@
 In the basis V, entry (i, j) of a change of A is multiplied by the divided difference of f between
 w[i] and w[j]. The diagonal, where that is f's slope, is left to autograd through f and w, so that
 gradients also reach what f depends on. Nothing flows through V, whose own derivative may not exist.
+A second derivative does, so it needs distinct eigenvalues. `named.py` has functions that do not.
 """
 
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from torch import Tensor
 from batchfact._runtime.tensors import is_traced
 from batchfact._torch.autograd import rule
 from batchfact._torch.autograd.blas import times, total
+from batchfact._torch.autograd.repeated import guarded, may_be_differentiated
 
 
 def slopes_of(f: Callable[[Tensor], Tensor], w: Tensor) -> Tensor:
@@ -50,12 +52,30 @@ def _divided_differences(w: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
     are_close = gaps.abs() <= eps**0.5 * w1.abs().maximum(w2.abs())
     takes_slope = are_close | ((rises - mean_slope * gaps).abs() <= noise)
     differences = torch.where(takes_slope, mean_slope, rises / torch.where(takes_slope, 1, gaps))
+    if w.shape[-1] and may_be_differentiated(w):
+        # Far apart the two can agree by chance, as for an even f at -a and a, and their derivatives
+        # not. So these keep the value, and change as the quotient does.
+        by_chance = takes_slope & (gaps.abs() > eps ** (1 / 3) * w1.abs().amax(-2, keepdim=True))
+        fixed = differences.detach()
+        change = (rises - rises.detach()) - fixed * (gaps - gaps.detach())
+        moving = fixed + change / torch.where(by_chance, gaps, 1)
+        differences = torch.where(by_chance, moving, differences)
     diagonal = torch.eye(w.shape[-1], dtype=torch.bool, device=w.device)
     return torch.where(diagonal, 0, differences)
 
 
 def recompose(V: Tensor, values: Tensor) -> Tensor:
     result: Tensor = times(V * values.to(V.dtype).unsqueeze(-2), V.mH)
+    return result
+
+
+def in_basis(X: Tensor, V: Tensor) -> Tensor:
+    result: Tensor = times(V.mH, times(X, V))
+    return result
+
+
+def from_basis(X: Tensor, V: Tensor) -> Tensor:
+    result: Tensor = times(V, times(X, V.mH))
     return result
 
 
@@ -74,24 +94,23 @@ class Spectral(rule.Rule):
         w, V, values, slopes = ctx.saved_tensors
         if grads[0] is None:
             return (None,) * 5
-        G = times(V.mH, times(grads[0], V))
-        grad_a = times(V, times(_divided_differences(w, values, slopes).to(V.dtype) * G, V.mH))
-        return grad_a, None, None, G.diagonal(0, -2, -1).real.to(values.dtype), None
+        G = in_basis(grads[0], V)
+        grad_a = from_basis(_divided_differences(w, values, slopes).to(V.dtype) * G, V)
+        grad_values = G.diagonal(0, -2, -1).real.to(values.dtype)
+        return guarded(grad_a, w, V), None, None, guarded(grad_values, w, V), None
 
     @staticmethod
     def tangents(ctx: Any, kept: list[Tensor], *tangents: Any) -> Any:
         (w, V, values, slopes), (dA, _, _, d_values, _) = kept, tangents
         off_diagonal = None
         if dA is not None:
-            off_diagonal = _divided_differences(w, values, slopes).to(V.dtype) * times(
-                V.mH, times(dA, V)
-            )
+            off_diagonal = _divided_differences(w, values, slopes).to(V.dtype) * in_basis(dA, V)
         diagonal = None if d_values is None else d_values.to(V.dtype).diag_embed()
-        return times(V, times(total(off_diagonal, diagonal), V.mH))
+        return guarded(from_basis(total(off_diagonal, diagonal), V), w, V)
 
 
 def recompose_differentiably(
-    A: Tensor, w: Tensor, V: Tensor, values: Tensor, slopes: Tensor
+    A: Tensor, w: Tensor, V: Tensor, values: Tensor, *, f: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    result: Tensor = rule.apply("Spectral", A, w, V, values, slopes)
+    result: Tensor = rule.apply("Spectral", A, w, V, values, slopes_of(f, w))
     return result
