@@ -160,3 +160,13 @@ def test_the_contracts_exact_eigenvalues_are_beyond_lapacks():
     labels = eigenvalues.block_labels(A)
     assert labels.tolist() == [[0] * 200 + [1, 2, 2]]
     assert_near(eigenvalues.exact_eigenvalues(A, labels), [0] * 199 + [200, 1, 0, 2], eps=1e-3)
+
+
+@pytest.mark.parametrize("n", [5, 8])
+def test_jacobi_converges_on_every_searched_family(n, dtype, device):
+    """Equal diagonal entries beside a zero one are the slowest."""
+    contract = CONTRACTS["eigh"]
+    for name, sweep in contract.families.sweeps.items():
+        for family in (f"{name}@{value:g}" for value in sweep.searched):
+            A = contract.families.generate(family, (35, n, n), dtype, device)
+            assert_contract("eigh", A, batchfact.eigh(A), note=family)

@@ -170,6 +170,14 @@ def test_a_graph_gives_way_only_to_a_program_that_runs_much_more_often(noted):
     assert noted.count("cuGraphExecDestroy") == 1
 
 
+def test_a_new_program_gets_a_graph_at_its_second_run_but_bursts_in_a_cycle_build_once(noted):
+    runs = programs(2 * replay.MOST_GRAPHS)
+    for _ in range(3):
+        for run in runs:
+            run([1]), run([1])
+        assert noted.count("cuGraphInstantiate") == len(runs)
+
+
 def test_a_green_context_gets_plain_launches_in_that_context(noted):
     (run,), noted.green = programs(1), 16
     noted.calls.clear()

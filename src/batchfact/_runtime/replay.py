@@ -22,7 +22,7 @@ from batchfact._runtime.launches import Launches
 # A graph serves one program on one stream.
 MOST_GRAPHS = 64
 # Building one costs several plain runs. So a program takes the place of the least recently used
-# graph only if it has run this often since that one did, and waits as long after a failure.
+# graph only if it runs this many times as often, and waits for as many runs after a failure.
 RUNS_TO_EARN_A_PLACE = 16
 _TABLE_BYTES = 1 << 18  # of all a GPU's, which is enough for a thousand streams
 
@@ -79,14 +79,20 @@ class Program:
 
     def __init__(self, launches: Launches, fill: Launcher, tables: Tables, index: int) -> None:
         self._launches, self._fill, self._tables, self._index = launches, fill, tables, index
-        self._runs_to_wait = 1
+        self._runs_to_wait, self._has_had_graph = 1, False
         self._misses: collections.deque[int] = collections.deque(maxlen=RUNS_TO_EARN_A_PLACE)
 
     def _has_place(self) -> bool:
         if len(_graphs) < MOST_GRAPHS:
             return True
         oldest = next(iter(_graphs))
-        if len(self._misses) < RUNS_TO_EARN_A_PLACE or _graphs[oldest].last_run > self._misses[0]:
+        idle, misses = self._misses[-1] - _graphs[oldest].last_run, self._misses
+        # A short burst of runs is believed only once, or bursts in a cycle would build for ever.
+        if self._has_had_graph:
+            earns = len(misses) == RUNS_TO_EARN_A_PLACE and idle > misses[-1] - misses[0]
+        else:
+            earns = idle > RUNS_TO_EARN_A_PLACE * (misses[-1] - misses[-2])
+        if not earns:
             return False
         del _graphs[oldest]
         return True
@@ -109,6 +115,7 @@ class Program:
             graph = _graphs.pop((self, stream_id), None) or self._build(stream, stream_id, slots)
             if graph:
                 _graphs[self, stream_id], graph.last_run = graph, next(_clock)
+                self._has_had_graph = True
             return graph
 
     def run_plainly(self, stream: Any, addresses: Sequence[int]) -> None:

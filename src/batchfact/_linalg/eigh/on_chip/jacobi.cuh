@@ -19,6 +19,7 @@ struct EighJacobi {
   // below kFloor underflow, which in float is 35 decades down.
   static constexpr T kHeight = Traits<T>::kIsSingle ? 0x1p56 : 0x1p504;
   static constexpr T kFloor = Traits<T>::kIsSingle ? 0x1p-62 : 0x1p-510;
+  static constexpr T kTolerance = Traits<T>::kEpsilon / 2;
 
   DEVICE static T& lower(Matrix& a, int i, int j) { return i > j ? a[i][j] : a[j][i]; }
 
@@ -28,13 +29,21 @@ struct EighJacobi {
     y = fma(sine, old_x, cosine * y);
   }
 
-  // The smaller of the two rotations that clear entry (q, p).
+  // Each entry is held against the two diagonal entries that it joins (Demmel and Veselic), so a
+  // small part of the matrix converges as if it stood alone. Beside a zero, the floor ends it.
+  DEVICE static bool is_negligible(const Matrix& a, int i, int j) {
+    const T of_row = fabs(a[i][i]) * (kTolerance * kTolerance);
+    return a[i][j] * a[i][j] <= fma(of_row, fabs(a[j][j]), kFloor * kFloor);
+  }
+
+  // The smaller of the two rotations that clear entry (q, p). A negligible entry is only dropped:
+  // between equal diagonal entries it would turn by 45 degrees, and keep stirring the other rows.
   DEVICE static void rotate(Matrix& a, Matrix& v, int p, int q) {
     const T off = a[q][p], half_gap = T(0.5) * (a[q][q] - a[p][p]);
     const T squares = fma(half_gap, half_gap, off * off);
     const T radius = squares * inverse_root(squares);
     const T ratio = off * quick_reciprocal(half_gap + copysign(radius, half_gap));
-    const T tangent = fabs(off) > kFloor ? ratio : T(0);
+    const T tangent = is_negligible(a, q, p) ? T(0) : ratio;
     const T cosine = inverse_root(fma(tangent, tangent, T(1))), sine = tangent * cosine;
 
     a[p][p] = fma(-tangent, off, a[p][p]);
@@ -62,20 +71,16 @@ struct EighJacobi {
     }
   }
 
-  // Each entry is held against the two diagonal entries that it joins (Demmel and Veselic), so a
-  // small part of the matrix converges as if it stood alone. Beside a zero, the floor ends it.
   DEVICE static bool is_diagonal(const Matrix& a) {
-    constexpr T kTolerance = Traits<T>::kEpsilon / 2;
-    T excess = 0;
+    bool all = true;
 #pragma unroll
     for (int i = 1; i < N; ++i) {
-      const T of_row = fabs(a[i][i]) * (kTolerance * kTolerance);
 #pragma unroll
       for (int j = 0; j < N; ++j) {
-        if (j < i) excess = fmax(excess, fma(a[i][j], a[i][j], -of_row * fabs(a[j][j])));
+        if (j < i) all &= is_negligible(a, i, j);
       }
     }
-    return excess <= kFloor * kFloor;
+    return all;
   }
 
   DEVICE static void swap_if(bool swap, T& x, T& y) {
