@@ -7,7 +7,9 @@ from batchfact._api.cholesky import cholesky, cholesky_ex, cholesky_jittered, in
 from batchfact._api.eigh import eigh, eigh_ex, eigvalsh
 from batchfact._api.explain import explain
 from batchfact._api.foreach import foreach
+from batchfact._api.least_squares import lstsq, matrix_rank, pinv
 from batchfact._api.qr import geqrf, householder_product, qr
+from batchfact._api.svd import polar, svd, svd_ex, svdvals
 from batchfact._api.triangular import cholesky_inverse, cholesky_solve, solve_triangular
 from batchfact._torch.accelerate import accelerate
 
@@ -32,7 +34,14 @@ __all__ = [
     "householder_product",
     "inverse_cholesky",
     "leaderboard",
+    "lstsq",
+    "matrix_rank",
+    "pinv",
+    "polar",
     "qr",
     "solve_triangular",
+    "svd",
+    "svd_ex",
+    "svdvals",
     "symmetric",
 ]

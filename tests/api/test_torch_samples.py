@@ -12,33 +12,52 @@ pytest.importorskip("expecttest")
 
 NAMES = ["cholesky", "cholesky_ex", "qr", "eigh", "eigvalsh", "householder_product"]
 NAMES += ["solve_triangular", "cholesky_solve", "cholesky_inverse", "geqrf"]
+NAMES += ["svd", "svdvals", "pinv", "pinv.hermitian", "pinv.singular", "lstsq"]
+NAMES += ["matrix_rank", "matrix_rank.hermitian"]
+WITH_NO_DERIVATIVE = ("geqrf", "matrix_rank", "matrix_rank.hermitian")
+# Of the calls with hundreds of samples, the derivatives are checked on every so many.
+STRIDES = {"solve_triangular": 5, "svd": 5, "lstsq": 5, "pinv": 3, "pinv.singular": 5}
 
 
 @functools.cache
 def op_info(name):
     from torch.testing._internal.common_methods_invocations import op_db
 
-    known = {op.name: op for op in op_db if not op.variant_test_name}
+    known = {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in op_db}
     return known.get(f"linalg.{name}") or known[name]
 
 
+def ours(name):
+    function = getattr(batchfact, name.partition(".")[0])
+    if name == "pinv.singular":  # whose samples are the factors of a matrix of low rank
+        return lambda left, right: function(left @ right.mT)
+    return function
+
+
 def comparable(name, results):
-    """Without `info`, and with eigenvectors that do not depend on their signs."""
+    """Without `info`, and with vectors that do not depend on their signs."""
     results = (results,) if torch.is_tensor(results) else tuple(results)
     if name == "eigh":
         return results[0], results[1].square()
-    return tuple(x for x in results if x.is_floating_point())
+    if name == "svd":
+        U, S, Vh = results
+        return U.narrow(-1, 0, S.shape[-1]).square(), S, Vh.narrow(-2, 0, S.shape[-1]).square()
+    if name == "lstsq":  # on a GPU, torch leaves out the rank unless it is told to
+        return results[:1]
+    return tuple(x for x in results if x.dtype != torch.int32)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_results_are_torchs(name, dtype, device):
     for sample in op_info(name).sample_inputs(device, dtype):
-        ours, theirs = (
+        found, theirs = (
             function(sample.input, *sample.args, **sample.kwargs)
-            for function in (getattr(batchfact, name), op_info(name))
+            for function in (ours(name), op_info(name))
         )
-        assert type(ours) is type(theirs)
-        for one, other in zip(comparable(name, ours), comparable(name, theirs), strict=True):
+        assert type(found) is type(theirs)
+        if name == "lstsq" and sample.kwargs["driver"]:
+            assert [(x.shape, x.dtype) for x in found] == [(x.shape, x.dtype) for x in theirs]
+        for one, other in zip(comparable(name, found), comparable(name, theirs), strict=True):
             scale = max(1, float(other.abs().max())) if other.numel() else 1
             # The samples' condition numbers reach the thousands.
             tolerance = 5000 * torch.finfo(dtype).eps * scale
@@ -47,18 +66,18 @@ def test_results_are_torchs(name, dtype, device):
 
 def call_on(name, sample, *tensors):
     def function(*args, **options):
-        return comparable(name, getattr(batchfact, name)(*args, **options))
+        return comparable(name, ours(name)(*args, **options))
 
     args = iter(tensors)
     args = [next(args) if torch.is_tensor(x) else x for x in (sample.input, *sample.args)]
     return op_info(name).gradcheck_wrapper(function, *args, **sample.kwargs)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "geqrf"])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in WITH_NO_DERIVATIVE])
 def test_derivatives_of_first_and_second_order(name, device):
     torch.manual_seed(0)
     samples = list(op_info(name).sample_inputs(device, torch.float64, requires_grad=True))
-    for sample in samples[:: 5 if name == "solve_triangular" else 1]:
+    for sample in samples[:: STRIDES.get(name, 1)]:
         tensors = [x for x in (sample.input, *sample.args) if torch.is_tensor(x)]
         function = functools.partial(call_on, name, sample)
         batched = {"check_batched_grad": True, "fast_mode": True}
@@ -80,6 +99,10 @@ def operator_samples(device):
         yield "householder_product", (X[..., :3], B[..., 0, :2])
         yield "eigh", (A, False, True)
         yield "eigh", (A, True, False)
+        yield from (("svd", (X[..., :3], job)) for job in ("values", "reduced"))
+        yield "polar", (X[..., :3, :], False)
+        yield "pinv", (X[..., :3], None, 0.0, 1e-10, False)
+        yield "lstsq", (X[..., :3], B[..., :2], 1e-10, False)
         yield "product", (X.mT, B[..., :2])
         yield "solve", (A, B[..., :2, :], True, False, False)
         yield from (("qr", (X[..., :3], job)) for job in ("geqrf", "r"))

@@ -18,6 +18,18 @@ class JitteredCholesky(NamedTuple):
     jitter: Tensor
 
 
+class SvdExResult(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+    info: Tensor
+
+
+class PolarResult(NamedTuple):
+    U: Tensor
+    H: Tensor
+
+
 # The others are torch's own, which it builds at run time and mostly leaves out of its type stubs.
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -46,6 +58,22 @@ if TYPE_CHECKING:
 
         def __new__(cls, results: Sequence[Tensor]) -> "EighResult": ...
 
+    class SvdResult(tuple[Tensor, Tensor, Tensor]):
+        U: Tensor
+        S: Tensor
+        Vh: Tensor
+
+        def __new__(cls, results: Sequence[Tensor]) -> "SvdResult": ...
+
+    class LstsqResult(tuple[Tensor, Tensor, Tensor, Tensor]):
+        solution: Tensor
+        residuals: Tensor
+        rank: Tensor
+        singular_values: Tensor
+
+        def __new__(cls, results: Sequence[Tensor]) -> "LstsqResult": ...
+
+    SvdOut, LstsqOut = SvdResult, LstsqResult
     CholeskyExOut, GeqrfOut, QrOut, EighOut = CholeskyExResult, GeqrfResult, QrResult, EighResult
 else:
     _types = torch.return_types
@@ -53,3 +81,5 @@ else:
     GeqrfResult, GeqrfOut = _types.geqrf, _types.geqrf_out
     QrResult, QrOut = _types.linalg_qr, _types.linalg_qr_out
     EighResult, EighOut = _types.linalg_eigh, _types.linalg_eigh_out
+    SvdResult, SvdOut = _types.linalg_svd, _types.linalg_svd_out
+    LstsqResult, LstsqOut = _types.linalg_lstsq, _types.linalg_lstsq_out

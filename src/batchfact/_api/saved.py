@@ -6,7 +6,7 @@ from types import ModuleType
 import torch
 
 from batchfact._api.explain import Explanation
-from batchfact._api.results import EighExResult, JitteredCholesky
+from batchfact._api.results import EighExResult, JitteredCholesky, PolarResult, SvdExResult
 from batchfact._torch.accelerate import Call
 
 _EARLIER_MODULES = {
@@ -18,6 +18,7 @@ _EARLIER_MODULES = {
 
 
 def make_loadable() -> None:
+    torch.serialization.add_safe_globals([PolarResult, SvdExResult])
     for kind, module in _EARLIER_MODULES.items():
         setattr(sys.modules.setdefault(module, ModuleType(module)), kind.__name__, kind)
         # They only hold data, so `weights_only` need not refuse them.

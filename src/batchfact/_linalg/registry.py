@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 from batchfact._linalg.cholesky.operation import CHOLESKY, JITTERED_CHOLESKY
 from batchfact._linalg.eigh.operation import EIGH
+from batchfact._linalg.least_squares.operation import LEAST_SQUARES, PSEUDOINVERSE
 from batchfact._linalg.operation import Call, Operation
+from batchfact._linalg.polar.operation import POLAR
 from batchfact._linalg.product import PRODUCT
 from batchfact._linalg.qr.operation import HOUSEHOLDER_PRODUCT, QR
+from batchfact._linalg.svd.operation import SVD
 from batchfact._linalg.triangular.operation import TRIANGULAR_SOLVE
 
 
@@ -34,5 +37,9 @@ register(JITTERED_CHOLESKY)
 register(QR)
 register(HOUSEHOLDER_PRODUCT)
 register(EIGH)
+register(SVD)
+register(POLAR)
+register(PSEUDOINVERSE)
+register(LEAST_SQUARES)
 register(TRIANGULAR_SOLVE)
 register(PRODUCT)

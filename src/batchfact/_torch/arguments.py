@@ -158,3 +158,49 @@ def checked_system(
         batch = [other if one == 1 else one for one, other in batches]
         return A.expand(*batch, n, n), B.expand(*batch, *B.shape[-2:])
     raise RuntimeError(f"batchfact.{call}: the right-hand side {problem}")
+
+
+def checked_tolerance(
+    call: str, name: str, value: float | torch.Tensor, A: torch.Tensor
+) -> float | torch.Tensor:
+    """A number, or a float64 tensor on A's device with one more dimension, of size 1."""
+    if not isinstance(value, torch.Tensor):
+        return checked_number(call, name, value)
+    if value.is_complex():
+        raise RuntimeError(f"batchfact.{call}: {name} must be real, but has dtype {value.dtype}")
+    if value.ndim and value.device != A.device:
+        raise RuntimeError(
+            f"batchfact.{call}: {name} is on device {value.device}, but input is on {A.device}"
+        )
+    return value.detach().to(A.device, torch.float64).unsqueeze(-1)
+
+
+def checked_least_squares(
+    A: torch.Tensor, b: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor, bool]:
+    """A and the matrix B with their batch dimensions broadcast, and whether b holds vectors."""
+    A = checked_for_qr("lstsq", A, "full")
+    _check_tensor("lstsq", "b", b)
+    is_vector = b.ndim == 1 or b.shape == A.shape[:-1]
+    B = b.unsqueeze(-1) if is_vector else b
+    B = B.float() if B.dtype in _HALF_DTYPES else B
+    batches = list(zip(A.shape[:-2], B.shape[:-2], strict=False))
+    if not 0 <= A.ndim - b.ndim <= 1 or B.ndim != A.ndim:
+        problem = f"of shape {tuple(b.shape)} is neither matrices nor vectors for {tuple(A.shape)}"
+    elif B.shape[-2] != A.shape[-2]:
+        problem = f"has {B.shape[-2]} rows, but input has {A.shape[-2]}"
+    elif any(one != other and one != 1 and other != 1 for one, other in batches):
+        problem = (
+            f"has batch dimensions {tuple(B.shape[:-2])}, "
+            f"which do not broadcast with the input's {tuple(A.shape[:-2])}"
+        )
+    elif B.dtype != A.dtype:
+        problem = f"has dtype {B.dtype}, but input has {A.dtype}"
+    elif B.device != A.device:
+        problem = f"is on device {B.device}, but input is on {A.device}"
+    elif A.shape[:-2] == B.shape[:-2]:
+        return A, B, is_vector
+    else:
+        batch = [other if one == 1 else one for one, other in batches]
+        return A.expand(*batch, -1, -1), B.expand(*batch, -1, -1), is_vector
+    raise RuntimeError(f"batchfact.lstsq: b {problem}")

@@ -10,15 +10,17 @@ from torch import Tensor
 from batchfact._linalg.cholesky import driver as cholesky
 from batchfact._linalg.cholesky.operation import CHOLESKY
 from batchfact._linalg.eigh.operation import EIGH
+from batchfact._linalg.least_squares.operation import LEAST_SQUARES
 from batchfact._linalg.operation import Operation, Outline, Shape
 from batchfact._linalg.qr.operation import HOUSEHOLDER_PRODUCT, QR
+from batchfact._linalg.svd.operation import SVD
 from batchfact._linalg.triangular import driver as triangular
 from batchfact._linalg.triangular.operation import TRIANGULAR_SOLVE
 from batchfact._runtime import torch_private
 from batchfact._runtime.layout import MAX_LEVELS
 from batchfact._runtime.route import Route, to_torch
-from batchfact._torch import arguments, failures, with_factor
-from batchfact._torch.autograd import blas, eigh, qr
+from batchfact._torch import arguments, failures, least_squares, with_factor
+from batchfact._torch.autograd import blas, eigh, qr, svd
 
 # Takes the operator's positional arguments.
 Run = Callable[..., Any]
@@ -146,3 +148,28 @@ def _cholesky_solve(B: Tensor, L: Tensor, upper: bool = False) -> Offer:
 def _cholesky_inverse(L: Tensor, upper: bool = False) -> Offer:
     run = _at_any_precision(lambda L, *_: with_factor.cholesky_inverse(L, upper))
     return "cholesky_inverse", _solve_route(L, L), run
+
+
+@_overrides(torch_private.ATEN_SVD, SVD)
+def _svd(
+    A: Tensor, full_matrices: bool = False, compute_uv: bool = True, driver: str | None = None
+) -> Offer:
+    job: Any = "values" if not compute_uv else "complete" if full_matrices else "reduced"
+    route = to_torch(f"it names the driver {driver}") if driver else _route(SVD, A, job)
+    # On a GPU torch does not refuse NaN, so `info` is not looked at, and the host does not wait.
+    run = _at_any_precision(lambda A, *_: svd.decompose(A, job)[:3])
+    return "svd" if compute_uv else "svdvals", route, run
+
+
+@_overrides("linalg_lstsq", LEAST_SQUARES)
+def _lstsq(A: Tensor, b: Tensor, rcond: float | None = None, driver: str | None = None) -> Offer:
+    system = arguments.checked_least_squares(A, b)[:2]
+    if least_squares.checked_driver("gels" if driver is None and A.is_cuda else driver) != "gels":
+        route = to_torch("on a GPU, torch has only the driver gels")
+    elif A.dtype != b.dtype:
+        route = to_torch("the dtypes differ")
+    elif A.shape[:-2] != system[0].shape[:-2]:
+        route = to_torch("the matrices are broadcast")
+    else:
+        route = _route(LEAST_SQUARES, A, Outline(system[1].shape, b.dtype, b.device), 0.0, True)
+    return "lstsq", route, _at_any_precision(lambda A, b, *_: least_squares.solve(A, b, 0, "gels"))

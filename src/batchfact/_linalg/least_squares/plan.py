@@ -1,0 +1,29 @@
+"""Chooses the route of a least-squares problem."""
+
+from collections.abc import Sequence
+
+import torch
+
+from batchfact._linalg.qr import plan as qr_plan
+from batchfact._linalg.svd import plan as svd_plan
+from batchfact._runtime.route import Route, to_torch
+
+# The kernel takes one right-hand side at a time. More are better off as a product.
+MOST_FUSED_SIDES = 8
+
+
+def route(
+    shape: Sequence[int], sides: int, dtype: torch.dtype, device: torch.device, trusts_rank: bool
+) -> Route:
+    m, n = shape[-2:]
+    if not sides:
+        return to_torch("there is no right-hand side")
+    if trusts_rank:
+        way = qr_plan.route("r", (*shape[:-2], max(m, n), min(m, n)), dtype, device)
+        return way if way.is_torch else Route("gels", "a matrix of full rank needs only QR")
+    way = svd_plan.route(shape, dtype, device, vectors=True)
+    if way.is_torch or (way.kernel and sides <= MOST_FUSED_SIDES):
+        return way
+    if m < n or way.kernel:
+        return Route("svd", f"the SVD takes the route '{way.name}', and products do the rest")
+    return Route("triangle", f"QR leaves a triangle of order {n}, which decides the rank")

@@ -1,0 +1,1 @@
+"""Larger matrices, by products and the kernels of QR and eigh."""

@@ -1,0 +1,63 @@
+"""The SVD of a tall or square matrix by way of a symmetric eigenproblem, which gives V.
+
+The columns of A V are then orthogonal but for errors of eps times the largest. Dividing them by the
+singular values would magnify those. Their QR factorization, largest first, leaves the errors above
+R's diagonal, where they can be dropped, and gives an orthonormal U at any rank.
+"""
+
+import torch
+from torch import Tensor
+
+from batchfact._blas.product import multiply
+from batchfact._linalg.eigh import driver as eigh
+from batchfact._linalg.qr import driver as qr
+from batchfact._linalg.svd.job import Decomposition, without_vectors
+
+# In float64, A, its Gram matrix and V take 2 each, and eigh's workspace 8.
+GRAM_WORKSPACE_OVER_INPUT = 14
+# The augmented matrix and its vectors take 4 each, eigh's workspace 16, and a triangle 1.
+AUGMENTED_WORKSPACE_OVER_INPUT = 25
+
+
+def _left_vectors(W: Tensor, V: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """U, the lengths of the orthogonal columns W = A V, and Vh with the signs that go with them."""
+    U, R = qr.factor(W, "reduced")
+    diagonal = R.diagonal(dim1=-2, dim2=-1)
+    Vh = torch.empty(V.shape, dtype=W.dtype, device=W.device)
+    torch.mul(V.mT, torch.where(diagonal < 0, -1, 1).unsqueeze(-1), out=Vh)
+    return U, diagonal, Vh
+
+
+def by_gram(A: Tensor, vectors: bool) -> Decomposition:
+    """For float32. No square of it leaves float64's range, so only NaN and Inf make eigh fail."""
+    wide = A.double()
+    # Negated, so that the largest comes first.
+    w, V, info = eigh.solve(multiply(wide.mT, wide).neg_(), False, vectors)
+    S = w.clamp_(max=0).abs_().sqrt_()
+    if V is None:
+        return without_vectors(S.float(), info)
+    # U does not depend on the scale, so it is right even where a singular value overflows float32.
+    unit = S[..., :1, None].clamp(min=torch.finfo(A.dtype).tiny)
+    W = multiply(V.mT / unit, wide.mT).mT.float()
+    del wide
+    U, _, Vh = _left_vectors(W, V)
+    return U, S.float(), Vh, info
+
+
+def by_augmenting(A: Tensor, vectors: bool) -> Decomposition:
+    """The eigenvalues of (0, A'; A, 0) are S and -S, and its vectors are V above U or -U."""
+    *batch, m, n = A.shape
+    augmented = A.new_zeros((*batch, 2 * n, 2 * n)).mT
+    augmented[..., n:, :n] = A if m == n else qr.factor(A, "r")[1]
+    w, Z, info = eigh.solve(augmented, False, vectors)
+    del augmented
+    if Z is None:
+        # Each value comes twice, with errors of its own.
+        return without_vectors(w[..., n:].flip(-1).div_(2).sub_(w[..., :n], alpha=0.5), info)
+    # The vectors of S and -S mix where S is near zero, and their halves are then not orthogonal.
+    V, _ = qr.factor(Z[..., :n, :n], "reduced")
+    del Z
+    U, diagonal, Vh = _left_vectors(multiply(V.mT, A.mT).mT, V)
+    # The lengths are more accurate than the eigenvalues, but may be out of order by their errors.
+    S = diagonal.abs().cummin(-1).values.contiguous()
+    return U, S, Vh, info

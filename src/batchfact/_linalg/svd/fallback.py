@@ -1,0 +1,46 @@
+"""torch's SVD, made to report NaN and Inf, to take any scale, and to retry what fails."""
+
+import torch
+from torch import Tensor
+
+from batchfact._linalg.eigh import status
+from batchfact._linalg.svd.job import Decomposition, Job, without_vectors
+
+
+def scaled(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A over a power of two near its largest entry, that unit, and whether the matrix is finite.
+
+    One that is not becomes zero. The last two keep the dimensions of a matrix.
+    """
+    parts = A.detach().resolve_conj()
+    parts = torch.view_as_real(parts).flatten(-2) if A.is_complex() else parts
+    empty = parts.new_zeros((*A.shape[:-2], 1, 1))
+    largest = parts.abs().amax((-2, -1), keepdim=True) if A.numel() else empty
+    finite, tiny = largest.isfinite(), torch.finfo(largest.dtype).tiny
+    largest = torch.where(finite, largest, 1).clamp(tiny, 1 / tiny)
+    unit = largest / (2 * torch.frexp(largest).mantissa)
+    return torch.where(finite, A, 0) / unit, unit, finite
+
+
+def _by_torch(A: Tensor, job: Job) -> tuple[Tensor, Tensor, Tensor]:
+    if job == "values":
+        S = torch.linalg.svdvals(A)
+        return S, S, S
+    U, S, Vh = torch.linalg.svd(A, full_matrices=job == "complete")
+    return U, S, Vh
+
+
+def decompose(A: Tensor, job: Job) -> Decomposition:
+    ordinary, unit, finite = scaled(A)
+    try:
+        U, S, Vh = _by_torch(ordinary, job)
+    except torch.linalg.LinAlgError:  # divide and conquer, which is rare; other rounding cures it
+        Vt, S, Ut = _by_torch(ordinary.mT.to(torch.promote_types(A.dtype, torch.float64)), job)
+        S = S.to(unit.dtype)
+        U, Vh = (S, S) if job == "values" else (Ut.mT.to(A.dtype), Vt.mT.to(A.dtype))
+    S = torch.where(finite[..., 0], S * unit[..., 0], torch.nan)
+    info = torch.where(finite[..., 0, 0], status.SOLVED, status.NOT_FINITE).int()
+    if job == "values":
+        return without_vectors(S, info)
+    Ut, Vh = (torch.where(finite, x, torch.nan).contiguous() for x in (U.mT, Vh))
+    return Ut.mT, S, Vh, info

@@ -1,0 +1,1 @@
+"""One launch, in which a matrix stays in registers and shared memory."""

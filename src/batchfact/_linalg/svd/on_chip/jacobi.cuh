@@ -1,0 +1,211 @@
+// The SVD of a matrix of up to M x N by one team, and in the same launch what is made of it: the
+// polar factors, the pseudoinverse, or the least-squares solution of least norm (LAPACK's xGELSS).
+// A WIDE matrix is N x M, and is decomposed as its transpose. A lone thread's is exactly that size.
+#pragma once
+
+#include "_device/tile.cuh"
+#include "_linalg/svd/on_chip/precondition.cuh"
+
+// `Task` in jacobi.py has the same, and says what the two results of each are.
+enum class SvdTask { kFactors, kPolar, kRotation, kInverse, kSolve };
+
+template <typename T, int M, int N, bool WIDE, bool VECTORS, class Team>
+struct SvdJacobi {
+  struct Arguments {
+    const T* matrices;
+    const T* sides;
+    T* first_result;
+    T* second_result;
+    T* values;     // may be null
+    int64* ranks;  // of kSolve
+    int* info;
+    int64 task;
+    double atol, rtol;  // singular values up to the larger of atol and rtol * the first are dropped
+    Layout layout;      // with the short side for its rows
+    Layout sides_layout;
+  };
+  // A lone thread rotates the columns of A itself, and a team those of R'.
+  static constexpr int kRowsOfW = Team::kSolo ? M : N, kRowsOfV = Team::kSolo ? N : M;
+  static constexpr bool kWIsLeft = Team::kSolo != WIDE;
+  using Sweeps = JacobiSweeps<T, kRowsOfW, kRowsOfV, N, VECTORS, Team>;
+  using Finish = SvdFinish<T, kRowsOfW, kRowsOfV, N, VECTORS, Team>;
+  using Factors = typename Finish::Factors;
+
+  // Entry i of singular vector j of the matrix as it was given.
+  DEVICE static T& u(Factors& of, int i, int j) {
+    return (kWIsLeft ? of.scaled[j] : of.rotated[j])[i];
+  }
+  DEVICE static T& v(Factors& of, int i, int j) {
+    return (kWIsLeft ? of.rotated[j] : of.scaled[j])[i];
+  }
+
+  // Returns the power of two that was divided out. A matrix with NaN or Inf becomes zero, which
+  // converges at once, and its unit is NaN.
+  template <int C, int R>
+  DEVICE static T load(const Team& team, const Arguments& args, T (&a)[C][R], int m, int n) {
+    load_tile<Part::kAll, C * R>(team, a, args.matrices, args.layout, n, m);
+    T largest = 0;
+#pragma unroll
+    for (int e = 0; e < C * R; ++e) largest = fmax(largest, magnitude(a[e / R][e % R]));
+    largest = team.max(largest);
+    const bool finite = largest <= Traits<T>::kLargest;
+    const T unit = binade(largest), scale = inverse_binade(unit);
+#pragma unroll
+    for (int e = 0; e < C * R; ++e) {
+      T& entry = a[e / R][e % R];
+      entry = finite ? entry * scale * Sweeps::kScale : T(0);
+    }
+    return finite ? unit : not_a_number<T>();
+  }
+
+  // The block writes entry(factors, i, j) for all its matrices, which are adjacent and
+  // column-major.
+  template <class Entry>
+  DEVICE static void write(T* result, int64 count, int rows, int cols, Entry entry) {
+    const int64 first = int64(blockIdx.x) * Team::kPerBlock;
+    const int matrices = count - first < Team::kPerBlock ? count - first : Team::kPerBlock;
+    const unsigned size = rows * cols;
+    result += first * size;
+#pragma unroll 2
+    for (unsigned at = threadIdx.x; at < matrices * size; at += Team::kPerBlock * Team::kSize) {
+      result[at] = entry(dynamic_shared<Factors>()[at / size], at % size % rows, at % size / rows);
+    }
+  }
+
+  // Whether det(U V') is negative. Rotations make it triangular, and keep its determinant.
+  DEVICE static bool is_reflection(Factors& of) {
+    T a[N][N];
+#pragma unroll
+    for (int e = 0; e < N * N; ++e) {
+      a[e / N][e % N] = Finish::sum(N, [&](int k) { return u(of, e / N, k) * v(of, e % N, k); });
+    }
+    bool negative = false;
+#pragma unroll
+    for (int j = 0; j < N; ++j) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if (i <= j) continue;
+        const T squares = fma(a[j][j], a[j][j], a[i][j] * a[i][j]), scale = inverse_root(squares);
+        const bool turns = squares > Traits<T>::kEpsilon * Traits<T>::kEpsilon;
+        const T cosine = turns ? a[j][j] * scale : T(1), sine = turns ? a[i][j] * scale : T(0);
+#pragma unroll
+        for (int c = 0; c < N; ++c) {
+          const T above = a[j][c];
+          a[j][c] = fma(cosine, above, sine * a[i][c]);
+          a[i][c] = fma(cosine, a[i][c], -sine * above);
+        }
+      }
+      negative ^= a[j][j] < 0;
+    }
+    return negative;
+  }
+
+  // The nearest rotation gives up the direction of the least singular value.
+  DEVICE static void make_rotation(Factors& own) {
+    if (!is_reflection(own)) return;
+    own.values[N - 1] = -own.values[N - 1];
+#pragma unroll
+    for (int i = 0; i < N; ++i) u(own, i, N - 1) = -u(own, i, N - 1);
+  }
+
+  DEVICE static int rank_of(const Arguments& args, const Factors& own, int n) {
+    const T cutoff = fmax(T(args.atol), T(args.rtol) * own.values[0]);
+    int rank = 0;
+#pragma unroll 4
+    for (int j = 0; j < n; ++j) rank += own.values[j] > cutoff;
+    return rank;
+  }
+
+  // X = V (U'B / S), a column at a time.
+  DEVICE static void solve(const Team& team, const Arguments& args, Factors& own, int rows,
+                           int cols) {
+    const Layout& layout = args.sides_layout;
+    const int n = smaller(rows, cols), rank = rank_of(args, own, n);
+    const bool present = team.matrix() < layout.count;
+    if (present && team.rank == 0) args.ranks[team.matrix()] = rank;
+#pragma unroll 1
+    for (int side = 0; side < layout.cols; ++side) {
+      const T* const b = args.sides + layout.offset(team.matrix()) + side * layout.col_stride;
+      for (int j = team.rank; j < n; j += Team::kSize) {
+        const T along = Finish::sum(
+            rows, [&](int i) { return u(own, i, j) * __ldg(b + i * layout.row_stride); });
+        own.work[j] = j < rank ? along / own.values[j] : 0 * along;
+      }
+      team.sync();
+      for (int i = team.rank; present && i < cols; i += Team::kSize) {
+        args.first_result[(team.matrix() * layout.cols + side) * cols + i] =
+            Finish::sum(n, [&](int j) { return v(own, i, j) * own.work[j]; });
+      }
+      team.sync();
+    }
+  }
+
+  DEVICE static void deliver(const Team& team, const Arguments& args, Factors& own, int m, int n) {
+    const int rows = WIDE ? n : m, cols = WIDE ? m : n;
+    const int64 count = args.layout.count;
+    const SvdTask task = SvdTask(args.task);
+    if (task == SvdTask::kSolve) return solve(team, args, own, rows, cols);
+    if constexpr (Team::kSolo && M == N) {
+      if (task == SvdTask::kRotation) make_rotation(own);
+    }
+    if (task == SvdTask::kInverse) {
+      const int rank = rank_of(args, own, n);
+      for (int j = team.rank; j < n; j += Team::kSize)
+        own.work[j] = j < rank ? 1 / own.values[j] : 0;
+    }
+    __syncthreads();
+
+    if (task == SvdTask::kFactors) {
+      write(args.first_result, count, rows, n,
+            [](Factors& of, int i, int j) { return u(of, i, j); });
+      write(args.second_result, count, cols, n,
+            [](Factors& of, int i, int j) { return v(of, i, j); });
+    } else if (task == SvdTask::kInverse) {
+      write(args.first_result, count, cols, rows, [n](Factors& of, int i, int j) {
+        return Finish::sum(n, [&](int k) { return v(of, i, k) * u(of, j, k) * of.work[k]; });
+      });
+    } else {
+      write(args.first_result, count, rows, cols, [n](Factors& of, int i, int j) {
+        return Finish::sum(n, [&](int k) { return u(of, i, k) * v(of, j, k); });
+      });
+      // The two vectors are multiplied first, so that H is exactly symmetric.
+      write(args.second_result, count, cols, cols, [n](Factors& of, int i, int j) {
+        return Finish::sum(n, [&](int k) { return v(of, i, k) * v(of, j, k) * of.values[k]; });
+      });
+    }
+  }
+
+  DEVICE static void run(const Arguments& args) {
+    Seats<T, N, Team> seats;
+    const Team& team = seats.team;
+    const int m = Team::kSolo ? M : args.layout.cols, n = Team::kSolo ? N : args.layout.rows;
+    Factors& own = dynamic_shared<Factors>()[team.slot];
+
+    Sweeps columns(seats);
+    T unit;
+    if constexpr (Team::kSolo) {
+      unit = load(team, args, columns.w, m, n);
+      seats.set_identity(columns.v, n);
+    } else {
+      PivotedQr<T, M, N, VECTORS, Team> qr(seats, own);
+      unit = load(team, args, columns.v, m, n);
+      qr.factor(columns.v, n);
+      if (VECTORS) qr.form_q(columns.v, n);
+      qr.read_transposed_r(columns.w);
+    }
+    columns.run();
+    const SvdStatus status = unit != unit        ? SvdStatus::kNotFinite
+                             : columns.converged ? SvdStatus::kSolved
+                                                 : SvdStatus::kNotConverged;
+    if (team.matrix() < args.layout.count && team.rank == 0) args.info[team.matrix()] = int(status);
+    Finish::run(team, columns, columns.converged ? unit : not_a_number<T>(), own,
+                Team::kSolo ? m : n, n);
+
+    if constexpr (VECTORS) deliver(team, args, own, m, n);
+    if (args.values != nullptr) {
+      __syncthreads();
+      write(args.values, args.layout.count, n, 1,
+            [](Factors& of, int i, int) { return of.values[i]; });
+    }
+  }
+};

@@ -1,0 +1,111 @@
+"""Describes and launches `jacobi.cuh`."""
+
+import enum
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from batchfact._linalg.svd.job import Decomposer, Decomposition
+from batchfact._runtime import call
+from batchfact._runtime.kernel import Kernel, Team
+from batchfact._runtime.layout import Layout, PackedLayout
+from batchfact._runtime.packing import Address, Struct
+from batchfact._runtime.route import Route
+from batchfact._runtime.scalar import SCALARS
+
+
+class Task(enum.IntEnum):
+    """What the kernel makes of the factors, and its first and second result."""
+
+    FACTORS = 0  # U and V
+    POLAR = 1  # U and H
+    ROTATION = 2  # the same with det(U) = 1, in a lone thread only
+    INVERSE = 3  # the pseudoinverse
+    SOLVE = 4  # X, and the ranks
+
+
+class _Arguments(Struct):
+    matrices: Address = 0
+    sides: Address = 0
+    first_result: Address = 0
+    second_result: Address = 0
+    values: Address = 0
+    ranks: Address = 0
+    info: Address = 0
+    task: int
+    atol: float
+    rtol: float
+    layout: PackedLayout
+    sides_layout: PackedLayout
+
+
+_ADDRESSES = ("matrices", "sides", "first_result", "second_result", "values", "ranks", "info")
+
+
+def _factors_bytes(m: int, n: int, dtype: torch.dtype, vectors: bool, team: Team) -> int:
+    """The size of `SvdFactors`."""
+    is_solo = team.size == 1
+    w_rows, v_rows = (m, n) if is_solo else (n, m)
+    scaled = (n if vectors or not is_solo else 1) * (w_rows | 1)
+    rotated = (n if vectors else 2) * (v_rows | 1)
+    return (scaled + rotated + (3 * n | 1)) * dtype.itemsize
+
+
+def route(m: int, n: int, is_wide: bool, dtype: torch.dtype, vectors: bool, team: Team) -> Route:
+    """`m` is the long side of the bucket."""
+    flags = f"{is_wide}, {vectors}".lower()
+    c_type = f"SvdJacobi<{SCALARS[dtype].c_type}, {m}, {n}, {flags}, {team.c_type}>"
+    shared = team.per_block * _factors_bytes(m, n, dtype, vectors, team)
+    header = "_linalg/svd/on_chip/jacobi.cuh"
+    kernel = Kernel("batchfact_svd", header, c_type, _Arguments, team.block, shared)
+    reason = f"one-sided Jacobi on up to {m} x {n} entries fits in the registers of {team}"
+    return Route(team.name, reason, kernel, team.per_block)
+
+
+def bind(
+    route: Route,
+    task: Task,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    device: torch.device,
+    tolerances: tuple[float, float] = (0.0, 0.0),
+    sides: Layout | None = None,
+) -> Callable[..., None]:
+    """A function of A, and of the addresses that come after A's in the kernel's arguments."""
+    layout, (atol, rtol) = Layout.of(shape, strides, transpose=shape[-2] >= shape[-1]), tolerances
+    arguments = _Arguments(
+        task=task, atol=atol, rtol=rtol, layout=layout.packed, sides_layout=(sides or layout).packed
+    )
+    launch = call.bind(*route.launch(layout.count), device, arguments, *_ADDRESSES)
+
+    def run(A: Tensor, *addresses: int) -> None:
+        A = A.contiguous() if layout.of_copy else A
+        launch(A.data_ptr(), *addresses)
+
+    return run
+
+
+def prepare(
+    route: Route,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    dtype: torch.dtype,
+    device: torch.device,
+    vectors: bool,
+) -> Decomposer:
+    *batch, m, n = shape
+    k, launch = min(m, n), bind(route, Task.FACTORS, shape, strides, device)
+    new_u = (
+        call.matrices((*batch, m, k), dtype, device) if vectors else call.array((0,), dtype, device)
+    )
+    new_vh = call.array((*batch, k, n) if vectors else (0,), dtype, device)
+    new_values = call.array((*batch, k), dtype, device)
+    new_info = call.array(batch, torch.int32, device)
+
+    def decompose(A: Tensor) -> Decomposition:
+        U, S, Vh, info = results = new_u(), new_values(), new_vh(), new_info()
+        launch(A, 0, U.data_ptr(), Vh.data_ptr(), S.data_ptr(), 0, info.data_ptr())
+        return results
+
+    return decompose

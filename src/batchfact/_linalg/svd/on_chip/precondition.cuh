@@ -1,0 +1,134 @@
+// Householder QR with column pivoting (LAPACK's xGEQP3), as Drmac and Veselic put before Jacobi.
+// The rows of R are then graded and nearly orthogonal, so Jacobi on R' takes a few sweeps where it
+// would take dozens on a matrix with falling singular values. If its rotations are applied to Q,
+// they make U of it. No column moves, so R is a triangle with its columns in the order of A's.
+#pragma once
+
+#include "_device/reflector.cuh"
+#include "_linalg/svd/on_chip/factors.cuh"
+
+template <typename T, int M, int N, bool VECTORS, class Team>
+struct PivotedQr {
+  using Factors = SvdFactors<T, N, M, N, VECTORS, Team::kSolo>;
+  static constexpr int C = N / Team::kRows, R = ceil_div(M, Team::kCols);
+  using Tile = T[C][R];
+
+  Seats<T, N, Team>& seats;
+  const Team& team;
+  Factors& shared;  // lends its memory, which holds no factors yet
+  int step_of[C];   // in which each column was the pivot, or N
+
+  DEVICE PivotedQr(Seats<T, N, Team>& seats, Factors& shared)
+      : seats(seats), team(seats.team), shared(shared) {}
+
+  // The pivot column of step k, as it was then. With no vectors, only two are kept.
+  DEVICE T* pivot_column(int k) { return shared.rotated[VECTORS ? k : k % 2]; }
+  DEVICE T& tau(int k) { return shared.work[k]; }
+  DEVICE T& tail_scale(int k) { return shared.work[N + k]; }
+
+  // The first of the columns left that is longest from row k down.
+  DEVICE int choose_pivot(const Tile& a, int k) {
+    T squares[C] = {};
+#pragma unroll
+    for (int r = 0; r < R; ++r) {
+#pragma unroll
+      for (int c = 0; c < C; ++c) {
+        if (team.col_of(r) >= k) squares[c] = fma(a[c][r], a[c][r], squares[c]);
+      }
+    }
+    seats.sum(squares);
+    T most = -1;
+    int column = N;
+#pragma unroll
+    for (int c = 0; c < C; ++c) {
+      if (step_of[c] == N && squares[c] > most) most = squares[c], column = team.row_of(c);
+    }
+    return int(-team.column_max(-float(most == team.column_max(most) ? column : N)));
+  }
+
+  DEVICE void publish(const Tile& a, int pivot, int k) {
+#pragma unroll
+    for (int c = 0; c < C; ++c) {
+      if (team.row_of(c) != pivot) continue;
+      step_of[c] = k;
+#pragma unroll
+      for (int r = 0; r < R; ++r) {
+        if (team.col_of(r) < M) pivot_column(k)[team.col_of(r)] = a[c][r];
+      }
+    }
+    team.sync();
+  }
+
+  DEVICE void read_tail(T (&tail)[R], int k) {
+#pragma unroll
+    for (int r = 0; r < R; ++r) {
+      const int i = team.col_of(r);
+      tail[r] = i > k && i < M ? pivot_column(k)[i] : T(0);
+    }
+  }
+
+  // `v` enters as the tail of the pivot column.
+  DEVICE void reflect(Tile& a, T (&v)[R], int k, T tau, T tail_scale) {
+#pragma unroll
+    for (int r = 0; r < R; ++r) v[r] = team.col_of(r) == k ? T(1) : v[r] * tail_scale;
+    T dots[C];
+#pragma unroll
+    for (int c = 0; c < C; ++c) dots[c] = own_dot(v, a[c]);
+    seats.sum(dots);
+#pragma unroll
+    for (int c = 0; c < C; ++c) {
+#pragma unroll
+      for (int r = 0; r < R; ++r) a[c][r] = fma(-tau * dots[c], v[r], a[c][r]);
+    }
+  }
+
+  // Leaves R in the shared memory, by rows.
+  DEVICE void factor(Tile& a, int n) {
+#pragma unroll
+    for (int c = 0; c < C; ++c) step_of[c] = N;
+#pragma unroll 1
+    for (int k = 0; k < n; ++k) {
+      publish(a, choose_pivot(a, k), k);
+      T v[R];
+      read_tail(v, k);
+      T tail_squares[1] = {own_dot(v, v)};
+      seats.sum(tail_squares);
+      const T head = pivot_column(k)[k], squares = fma(head, head, tail_squares[0]);
+      const bool has_tail = tail_squares[0] > 0 && squares > JacobiRotation<T>::kLeastSquares;
+      const ReflectorScalars<T> scalars(head, squares, has_tail);
+      if (team.rank == 0) tau(k) = scalars.tau, tail_scale(k) = scalars.tail_scale;
+      reflect(a, v, k, scalars.tau, scalars.tail_scale);
+    }
+#pragma unroll
+    for (int c = 0; c < C; ++c) {
+#pragma unroll
+      for (int r = 0; r < ceil_div(N, Team::kCols); ++r) {
+        const int i = team.col_of(r);
+        if (i < N) shared.scaled[i][team.row_of(c)] = i <= step_of[c] ? a[c][r] : T(0);
+      }
+    }
+    team.sync();
+  }
+
+  DEVICE void form_q(Tile& q, int n) {
+    seats.set_identity(q, n);
+#pragma unroll 1
+    for (int k = n - 1; k >= 0; --k) {
+      T v[R];
+      read_tail(v, k);
+      reflect(q, v, k, tau(k), tail_scale(k));
+    }
+  }
+
+  template <int RW>
+  DEVICE void read_transposed_r(T (&w)[C][RW]) {
+#pragma unroll
+    for (int c = 0; c < C; ++c) {
+#pragma unroll
+      for (int r = 0; r < RW; ++r) {
+        w[c][r] = team.col_of(r) < N ? shared.scaled[team.row_of(c)][team.col_of(r)] : T(0);
+      }
+    }
+    team.sync();
+  }
+};

@@ -1,0 +1,183 @@
+// One-sided Jacobi (Hestenes; LAPACK's xGESVJ): pairs of columns of W are rotated until all are
+// orthogonal. Their lengths are then the singular values, and W holds singular vectors times those.
+// The same rotations turn the orthonormal columns of V into the vectors of the other side.
+#pragma once
+
+#include "_linalg/svd/on_chip/seats.cuh"
+
+// The rotation that makes two columns orthogonal, as three shears. Like Rutishauser's form, they
+// only add corrections, so lengths do not drift when the cosine would round to 1.
+template <typename T>
+struct JacobiRotation {
+  static constexpr T kEpsilon = Traits<T>::kEpsilon;
+  // A column with fewer squares counts as zero: the test of its angles would underflow.
+  static constexpr T kLeastSquares = kEpsilon * kEpsilon * kEpsilon;
+
+  T half_tangent, sine;
+  T moved;           // the squares that pass from the first column to the second
+  T squared_cosine;  // of the angle between the columns, if it was worth a rotation
+
+  DEVICE JacobiRotation(T first_squares, T second_squares, T dot, bool allowed) {
+    const T fewer = fmin(first_squares, second_squares);
+    const T scale = quick_reciprocal(fmax(first_squares, second_squares));
+    const T off = dot * scale, half_gap = T(0.5) * (second_squares - first_squares) * scale;
+    const T squared = off * dot * approximate_reciprocal(fewer);
+    const bool wanted = allowed && fewer > kLeastSquares && squared > kEpsilon * kEpsilon;
+
+    // The smaller of the two angles has the tangent off / base.
+    const T squares = fma(half_gap, half_gap, off * off), radius = squares * inverse_root(squares);
+    const T base = half_gap + copysign(radius, half_gap), slants = 2 * radius * fabs(base);
+    const T slant = copysign(slants * inverse_root(slants), base);
+    half_tangent = wanted ? off * quick_reciprocal(base + slant) : T(0);
+    sine = 2 * half_tangent * reciprocal(fma(half_tangent, half_tangent, T(1)));
+    moved = wanted ? off * dot * quick_reciprocal(base) : T(0);
+    squared_cosine = wanted ? squared : T(0);
+  }
+
+  // The first column, which tends to be the longer, is rounded only once.
+  template <int R>
+  DEVICE void apply(T (&x)[R], T (&y)[R]) const {
+#pragma unroll
+    for (int r = 0; r < R; ++r) {
+      y[r] = fma(half_tangent, x[r], y[r]);
+      x[r] = fma(-sine, y[r], x[r]);
+      y[r] = fma(half_tangent, x[r], y[r]);
+    }
+  }
+};
+
+// W is W_ROWS x N, and its largest entry must be near kScale, which leaves the squares of small
+// columns room in float's range. V is V_ROWS x N.
+template <typename T, int W_ROWS, int V_ROWS, int N, bool VECTORS, class Team>
+struct JacobiSweeps {
+  using Rotation = JacobiRotation<T>;
+  static constexpr T kEpsilon = Traits<T>::kEpsilon, kScale = 1 / (kEpsilon * kEpsilon);
+  static constexpr int kSeats = Team::kRows, C = N / kSeats;
+  static constexpr int R = ceil_div(W_ROWS, Team::kCols), RV = ceil_div(V_ROWS, Team::kCols);
+  // With several seats, each has two halves: one that stays, and one that travels.
+  static constexpr int kHalves = kSeats > 1 ? 2 : 1, kHalf = C / kHalves;
+  // Random matrices take up to 10, and those with large clusters of singular values up to 30.
+  static constexpr int kMostSweeps = 100;
+
+  struct Pair {
+    int first, second;
+  };
+
+  Seats<T, N, Team>& seats;
+  const Team& team;
+  T w[C][R], v[C][RV], squares[C];
+  T largest_cosine, largest_sine;  // both squared, in this sweep
+  bool converged = false;
+
+  DEVICE explicit JacobiSweeps(Seats<T, N, Team>& seats) : seats(seats), team(seats.team) {}
+
+  DEVICE void measure_columns() {
+#pragma unroll
+    for (int c = 0; c < C; ++c) squares[c] = own_dot(w[c], w[c]);
+    seats.sum(squares);
+  }
+
+  // Rotates the disjoint pairs pair_of(0), ..., pair_of(COUNT - 1) of each seat.
+  template <int COUNT, class PairOf>
+  DEVICE void rotate(PairOf pair_of) {
+    T dots[COUNT];
+#pragma unroll
+    for (int k = 0; k < COUNT; ++k) dots[k] = own_dot(w[pair_of(k).first], w[pair_of(k).second]);
+    seats.sum(dots);
+#pragma unroll
+    for (int k = 0; k < COUNT; ++k) {
+      const int p = pair_of(k).first, q = pair_of(k).second;
+      const Rotation rotation(squares[p], squares[q], dots[k], Team::kSolo || !converged);
+      rotation.apply(w[p], w[q]);
+      if (VECTORS) rotation.apply(v[p], v[q]);
+      // What cancels here is a poor guess until the next sweep, which costs only time.
+      squares[p] = fmax(squares[p] - rotation.moved, kEpsilon * squares[p]);
+      squares[q] = fmax(squares[q] + rotation.moved, kEpsilon * squares[q]);
+      largest_cosine = fmax(largest_cosine, rotation.squared_cosine);
+      largest_sine = fmax(largest_sine, rotation.sine * rotation.sine);
+    }
+  }
+
+  // The rounds of a tournament. With an odd number of columns, the first table is the bye.
+  DEVICE void rotate_within_halves() {
+    constexpr int kRounds = round_up(kHalf, 2) - 1, kTables = kHalf / 2;
+    if constexpr (kTables > 0) {
+#pragma unroll
+      for (int round = 0; round < kRounds; ++round) {
+        rotate<kHalves * kTables>([round](int k) {
+          const int table = k % kTables + kHalf % 2, begin = k / kTables * kHalf;
+          const int other = table == 0 ? kRounds : (round + kRounds - table) % kRounds;
+          return Pair{begin + (round + table) % kRounds, begin + other};
+        });
+      }
+    }
+  }
+
+  DEVICE void rotate_across_halves() {
+#pragma unroll
+    for (int shift = 0; shift < kHalf; ++shift) {
+      rotate<kHalf>([shift](int k) { return Pair{k, kHalf + (k + shift) % kHalf}; });
+    }
+  }
+
+  // Calls visit(entry of the half that stays, the same entry of the half that travels).
+  template <class Visit>
+  DEVICE void for_both_halves(Visit visit) {
+#pragma unroll
+    for (int c = 0; c < kHalf; ++c) {
+      visit(squares[c], squares[kHalf + c]);
+#pragma unroll
+      for (int r = 0; r < R; ++r) visit(w[c][r], w[kHalf + c][r]);
+#pragma unroll
+      for (int r = 0; r < RV; ++r) {
+        if (VECTORS) visit(v[c][r], v[kHalf + c][r]);
+      }
+    }
+  }
+
+  // The travelling halves go once round a ring of seats, and meet all that stay. The ring then
+  // splits in two: one gets the halves that stayed, and the other those that travelled.
+  // A team that has converged keeps still, so that its neighbours in the warp do not change it.
+  DEVICE void rotate_across_seats() {
+    int ring = kSeats, left = kSeats;
+#pragma unroll 1
+    while (true) {
+      rotate_across_halves();
+      if (ring == 1) break;
+      int source = (team.row & -ring) | ((team.row + 1) & (ring - 1));
+      if (--left == 0) {
+        left = ring /= 2;
+        source = team.row ^ ring;
+        const bool swaps = (team.row & ring) && !converged;
+        for_both_halves([swaps](T& stays, T& travels) {
+          const T stayed = stays;
+          stays = swaps ? travels : stays;
+          travels = swaps ? stayed : travels;
+        });
+      }
+      source = converged ? team.row : source;
+      for_both_halves([&](T&, T& travels) { travels = team.from_row(travels, source); });
+    }
+  }
+
+  // A rotation leaves other pairs with a cosine of about theirs times its sine, or times its own
+  // cosine. Equal singular values have large sines to the end, and stop at the rounding of a dot.
+  DEVICE bool sweep_was_last() const {
+    const T cosine = team.column_max(largest_cosine), sine = team.column_max(largest_sine);
+    constexpr T kSquared = kEpsilon * kEpsilon;
+    return cosine * fmax(cosine, sine) <= kSquared / 4 || cosine <= 9 * kSquared;
+  }
+
+  // Columns of padding must be zero in both W and V.
+  DEVICE void run() {
+#pragma unroll 1
+    for (int sweeps = 0;; ++sweeps) {
+      measure_columns();
+      if (sweeps == kMostSweeps || !team.any_in_step(!converged)) break;
+      largest_cosine = largest_sine = 0;
+      rotate_within_halves();
+      if constexpr (kSeats > 1) rotate_across_seats();
+      converged = sweep_was_last();
+    }
+  }
+};

@@ -1,0 +1,65 @@
+"""Chooses the route of a singular value decomposition. A wide matrix goes as its transpose."""
+
+from collections.abc import Sequence
+
+import torch
+
+from batchfact._linalg.eigh import plan as eigh_plan
+from batchfact._linalg.qr import plan as qr_plan
+from batchfact._linalg.svd.on_chip import jacobi
+from batchfact._runtime.card import Card
+from batchfact._runtime.kernel import Team, lone_thread
+from batchfact._runtime.layout import ceil_div
+from batchfact._runtime.route import Route, card_or_torch, to_torch
+from batchfact._runtime.scalar import SCALARS
+
+# Of a thread's columns of A and V. The rest of its registers work out the rotations.
+MOST_TILE_BYTES = 576
+LONGEST_SIDE_FOR_A_THREAD = 16
+
+# The short side of each bucket, and the seats that share its columns: four or six to each.
+SEATS = {4: 1, 8: 2, 12: 2, 16: 4, 24: 4, 32: 8, 48: 8, 64: 16}
+LONG_SIDES = (16, 32, 64)  # of the buckets that are not square
+LARGEST_ON_CHIP = 64
+
+
+def _team(m: int, n: int, dtype: torch.dtype, vectors: bool) -> Team:
+    """The fewest threads that hold the bucket: each of a seat works out all its angles."""
+
+    def fits(team: Team) -> bool:
+        entries = ceil_div(m, team.cols) + vectors * ceil_div(n, team.cols)
+        return team.size > 1 and entries * n // team.rows * dtype.itemsize <= MOST_TILE_BYTES
+
+    return next(filter(fits, (Team(SEATS[n], threads) for threads in (1, 2, 4, 8, 16))))
+
+
+def _on_chip(m: int, n: int, is_wide: bool, dtype: torch.dtype, vectors: bool) -> Route:
+    is_wide = is_wide and vectors
+    tile_bytes = (m + n) * n * dtype.itemsize
+    if m <= LONGEST_SIDE_FOR_A_THREAD and tile_bytes <= MOST_TILE_BYTES:
+        return jacobi.route(m, n, is_wide, dtype, vectors, lone_thread(m * n * dtype.itemsize))
+    cols = next(bucket for bucket in SEATS if bucket >= n)
+    rows = next(bucket for bucket in (cols, *LONG_SIDES) if bucket >= max(m, cols))
+    return jacobi.route(rows, cols, is_wide, dtype, vectors, _team(rows, cols, dtype, vectors))
+
+
+def plan(rows: int, cols: int, dtype: torch.dtype, vectors: bool, card: Card) -> Route:
+    m, n = max(rows, cols), min(rows, cols)
+    if m <= LARGEST_ON_CHIP:
+        return _on_chip(m, n, rows < cols, dtype, vectors)
+    if m > qr_plan.LONGEST_SIDE:
+        return to_torch(f"a side of {m} is above the kernels' limit of {qr_plan.LONGEST_SIDE}")
+    if n <= LARGEST_ON_CHIP:
+        return Route("tall", f"QR leaves a triangle of order {n}, which fits on chip")
+    is_single = SCALARS[dtype].is_single
+    order = n if is_single else 2 * n
+    if (way := eigh_plan.plan(order, torch.float64, vectors, card)).is_torch:
+        return to_torch(f"it would take eigh of order {order}, and {way.reason}")
+    if is_single:
+        return Route("gram", "in float64, the Gram matrix keeps all the digits of float32")
+    return Route("augmented", f"the singular values are eigenvalues of a matrix of order {order}")
+
+
+def route(shape: Sequence[int], dtype: torch.dtype, device: torch.device, vectors: bool) -> Route:
+    card = card_or_torch(shape, dtype, device)
+    return card if isinstance(card, Route) else plan(shape[-2], shape[-1], dtype, vectors, card)
