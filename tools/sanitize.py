@@ -11,6 +11,7 @@ from batchfact._runtime.card import Card
 
 ORDERS = (1, 3, 6, 8, 11, 16, 23, 32, 47, 64, 77, 96, 100, 128)
 RECTANGLES = ((5, 3), (3, 5), (40, 9), (9, 40), (100, 70), (500, 30))
+SVD_SHAPES = ((3, 3), (3, 5), (11, 11), (40, 9), (23, 31), (47, 47), (64, 63), (70, 9), (66, 70))
 BLOCKED = ((2, 131, 131), (1, 70, 300), (1, 1200, 70), (32, 1028, 64), (2, 8300, 35))
 
 
@@ -73,8 +74,21 @@ def stages_without_clusters(dtype: torch.dtype) -> None:
         batchfact.eigvalsh(positive_definite(1, 389 if dtype == torch.float32 else 197, dtype))
 
 
+def singular_values(dtype: torch.dtype) -> None:
+    for m, n in SVD_SHAPES:
+        G = random(35 if m <= 8 else 3, m, n, dtype=dtype)
+        G[0, :, 1] = 0  # its singular vectors need completing
+        A = G.cuda()
+        batchfact.svdvals(A)
+        batchfact.polar(A, special=m == n)
+        batchfact.pinv(A)
+        batchfact.lstsq(A, A[..., :2])
+        A[1, -1, 0] = math.nan
+        batchfact.svd_ex(A)
+
+
 if __name__ == "__main__":
-    for launch in (small, blocked, tiles, stages, stages_without_clusters):
+    for launch in (small, singular_values, blocked, tiles, stages, stages_without_clusters):
         launch(torch.float32)
         launch(torch.float64)
     torch.cuda.synchronize()

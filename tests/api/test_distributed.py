@@ -24,6 +24,8 @@ def check_shards(device):
     calls = [batchfact.cholesky, batchfact.eigh, batchfact.eigvalsh, batchfact.qr]
     calls += [batchfact.cholesky_jittered, batchfact.symmetric.sqrtm, batchfact.inverse_cholesky]
     calls += [lambda x: batchfact.qr(x, "r").R, lambda x: batchfact.cholesky_solve(x, x)]
+    calls += [batchfact.svd, batchfact.svdvals, batchfact.polar, batchfact.pinv]
+    calls += [batchfact.matrix_rank, lambda x: batchfact.lstsq(x, x)[::2]]
     for batch in (7, 1):  # the shards are uneven, and then some are empty
         A = sample("cholesky", batch, 5, torch.float64, device)
         sharded = distribute_tensor(A, mesh, [Shard(0)])

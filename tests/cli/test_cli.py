@@ -133,7 +133,13 @@ def test_a_route_that_fails_on_a_large_batch_gets_a_part(monkeypatch):
 
 @pytest.mark.parametrize(
     ("suite", "counts"),
-    [("contest", [15, 12, 0, 13]), ("small", [13] * 4), ("users", [15, 19, 19, 15])],
+    [
+        ("contest", [15, 12, 0, 13, 0, 0, 0, 0]),
+        ("small", [13] * 4 + [0] * 4),
+        ("users", [15, 19, 19, 15, 0, 0, 0, 0]),
+        ("svd", [0, 0, 0, 0, 20, 0, 0, 0]),
+        ("least-squares", [0, 0, 0, 0, 0, 5, 5, 1]),
+    ],
 )
 def test_suites_are_whole(suite, counts):
     cases = [set(_suites.SUITES[suite](call, torch.device("cpu"))) for call in SUBJECTS]

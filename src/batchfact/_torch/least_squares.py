@@ -36,7 +36,7 @@ def solve(
     driver = checked_driver(driver)
     A, B, is_vector = arguments.checked_least_squares(A, b)
     X, ranks, info = least_squares.solve(A, B, _cutoff(A, rcond), driver == "gels")
-    (m, n), real = A.shape[-2:], A.dtype.to_real()
+    (m, n), real = A.shape[-2:], A.real.dtype
     residuals, values = (torch.empty(0, dtype=real, device=A.device) for _ in range(2))
     has_residuals = m > n and driver == "gels"
     if driver == "gels":

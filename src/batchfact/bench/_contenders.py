@@ -18,20 +18,35 @@ from batchfact.bench._subjects import SUBJECTS, Subject
 from batchfact.bench._suites import Case
 
 OURS = "batchfact"
-VENDORS = ("torch", "torch looped", "cuSOLVER")
+VENDORS = ("torch", "torch looped", "cuSOLVER", "gesvda")
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
     run: Callable[[Tensor], Any]  # this alone is timed
-    # Turns what `run` returned into (L,), (H, tau), (Q, R) or (w, V).
+    # Turns what `run` returned into (L,), (H, tau), (Q, R), (w, V) and so on.
     results: Callable[[Any], Sequence[Tensor]] = tuple
     settings: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
 
-def _whole(name: str, subject: Subject, function: Callable[[Tensor], Any]) -> Contender:
-    return Contender(name, function, lambda returned: returned[: subject.results])
+def _with_sides(
+    function: Callable[..., Any], sides: Callable[[Tensor], Tensor]
+) -> Callable[[Tensor], Any]:
+    """An input's right-hand side is made by the first call on it, which is never timed."""
+    made: dict[tuple[int, int], Tensor] = {}
+
+    def run(A: Tensor) -> Any:
+        if (key := (A.data_ptr(), len(A))) not in made:
+            made[key] = sides(A)
+        return function(A, made[key])
+
+    return run
+
+
+def _whole(name: str, subject: Subject, function: Callable[..., Any]) -> Contender:
+    run = _with_sides(function, subject.sides) if subject.sides else function
+    return Contender(name, run, lambda returned: returned[: subject.results])
 
 
 def _looped(name: str, subject: Subject) -> Contender:
@@ -43,16 +58,19 @@ def _looped(name: str, subject: Subject) -> Contender:
 
 def ours(case: Case) -> Contender:
     subject = SUBJECTS[case.call]
-    return _whole(OURS, subject, functools.partial(subject.ours, precision=case.precision))
+    options = {"precision": case.precision} if subject.has_precision else {}
+    return _whole(OURS, subject, functools.partial(subject.ours, **options))
 
 
 def vendors(case: Case, device: torch.device) -> Iterator[Contender]:
     subject = SUBJECTS[case.call]
     yield _whole("torch", subject, subject.torch)
-    if case.batch > 1:
+    if subject.cusolver and case.batch > 1:
         yield _looped("torch looped", subject)
-    if device.type == "cuda":
+    if subject.cusolver and device.type == "cuda":
         yield Contender("cuSOLVER", subject.cusolver)
+    if device.type == "cuda" and case.dtype == torch.float32:
+        yield from (_whole(name, subject, x) for name, x in subject.in_float32.items())
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from batchfact._verify.contract import Bounds, Verdict
 from batchfact.bench import _timing
 from batchfact.bench._contenders import OURS, VENDORS, Contender, ours
 from batchfact.bench._jobs import Job, Run
+from batchfact.bench._subjects import SUBJECTS
 from batchfact.bench._suites import Case, route_of
 
 _MOST_INPUTS, _BYTES_OF_INPUTS = 16, 2**28
@@ -126,9 +127,10 @@ def _measure(
     timing, peak = _time(contender.run, inputs, budget, contender.name in VENDORS)
 
     def verdicts(case: Case) -> list[Verdict]:
+        judged = inputs[:1] if SUBJECTS[case.call].is_slow_to_judge else inputs
         return [
             case.contract.judge(A, contender.results(returned), case.precision, limits[case])
-            for A, returned in zip(inputs, timing.returned, strict=False)
+            for A, returned in zip(judged, timing.returned, strict=False)
         ]
 
     return [_summed_up(timing, verdicts(case), peak, part, batch) for case in limits]

@@ -50,12 +50,17 @@ def _mean(what: str, ratios: Sequence[float | None]) -> Iterator[str]:
         yield f"  {mean:9.2f}x {what} (least {min(known):.2f}x; {count})"
 
 
+def _work(entry: Entry) -> int:
+    work: int = entry["m"] * entry["n"] * min(entry["m"], entry["n"])
+    return work
+
+
 def _cliffs(entries: Sequence[Entry]) -> Iterator[str]:
     for small, large in itertools.pairwise(entries):
         before, after = _record.seconds(small, OURS), _record.seconds(large, OURS)
         if small["batch"] != large["batch"] or before is None or after is None:
             continue
-        if not before / 1.3 <= after <= 2 * (large["n"] / small["n"]) ** 3 * before:
+        if not before / 1.3 <= after <= 2 * _work(large) / _work(small) * before:
             yield f"  cliff between {small['label']} and {large['label']}"
     for entry in entries:
         ratio = _record.speedup(entry, _record.best_vendor(entry))

@@ -1,13 +1,15 @@
 """The calls that the benchmark times: who does the same job, and on which shapes."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import batchfact
+from batchfact._verify.least_squares import right_hand_side
 from batchfact.bench import _cusolver
 
 
@@ -20,14 +22,22 @@ class Shapes(NamedTuple):
 @dataclass(frozen=True)
 class Subject:
     ours: Callable[..., Any]
-    torch: Callable[[Tensor], Any]
-    cusolver: Callable[[Tensor], Any]
+    torch: Callable[..., Any]
+    cusolver: Callable[[Tensor], Any] | None  # None where torch calls it as well as can be done
     results: int  # the leading ones, which its contract judges
     suites: Mapping[str, Sequence[Shapes]]
     # From what a contest entry returns, to those results.
     of_peer: Callable[[Any], Sequence[Tensor]] | None = None
     # A call that does less, and how to say so, where torch's own is no fair measure.
     also_beside: tuple[str, str] | None = None
+    # The vendor's methods that are accurate enough in float32 only, by name.
+    in_float32: Mapping[str, Callable[[Tensor], Any]] = field(default_factory=dict)
+    sides: Callable[[Tensor], Tensor] | None = None  # a second argument, made before the timing
+    has_precision: bool = True
+    # The reference of its contract is worked out on the CPU, so one timed input is judged.
+    is_slow_to_judge: bool = False
+    # Besides squares, `sweep` runs these batches of a fixed side, as the other grows. -1 marks it.
+    aspects: Sequence[tuple[int, int, int]] | None = ()  # None for no sweep at all
 
 
 _SQUARES = {
@@ -63,6 +73,39 @@ _EIGH_CONTEST = [
     *(Shapes("640x512", family) for family in ("mixed", "rank-deficient", "clustered", "even")),
     *(Shapes("60x1024", family) for family in ("mixed", "near-rank", "geometric")),
 ]
+_SVD = [
+    Shapes("1048576x3 16384x3 16384x8 8192x16 4096x32 1024x64 256x128 64x256 16x512 4x1024"),
+    Shapes("1x1024 1x2048 1x4096 256x512x64 12x3072x768 1x100000x64"),
+    Shapes("16384x3 4096x32 256x128 1x1024", dtype=torch.float64),
+]
+_LEAST_SQUARES = [Shapes("16384x16x4 4096x64x16 256x512x64 16x4096x256 1x100000x64")]
+
+_thin_svd = functools.partial(torch.linalg.svd, full_matrices=False)
+
+
+def _polar_by_torch(A: Tensor) -> tuple[Tensor, Tensor]:
+    U, S, Vh = _thin_svd(A)
+    return U @ Vh, Vh.mT @ (S.unsqueeze(-1) * Vh)
+
+
+def _with_rank_and_sides(lstsq: Callable[..., Any]) -> Callable[[Tensor, Tensor], Any]:
+    """On a GPU, torch takes the rank to be full."""
+
+    def solve(A: Tensor, B: Tensor) -> Any:
+        X, _, ranks, _ = lstsq(A, B)
+        return X, ranks if ranks.numel() else _full_rank(A.shape, A.device), B
+
+    return solve
+
+
+@functools.lru_cache(1)
+def _full_rank(shape: torch.Size, device: torch.device) -> Tensor:
+    return torch.full(shape[:-2], min(shape[-2:]), device=device)
+
+
+_of_the_svd_family = functools.partial(
+    Subject, cusolver=None, has_precision=False, is_slow_to_judge=True, aspects=None
+)
 
 SUBJECTS = {
     "cholesky": Subject(
@@ -96,5 +139,31 @@ SUBJECTS = {
         results=2,
         suites=_SQUARES | {"contest": _EIGH_CONTEST},
         of_peer=lambda returned: tuple(reversed(returned)),
+    ),
+    # torch's default is gesvdj. The third driver, gesvd, is slower at every shape here.
+    "svd": _of_the_svd_family(
+        functools.partial(batchfact.svd_ex, full_matrices=False),
+        _thin_svd,
+        results=3,
+        suites={"svd": _SVD},
+        in_float32={"gesvda": functools.partial(_thin_svd, driver="gesvda")},
+        is_slow_to_judge=False,
+        aspects=((256, -1, 12), (32, 48, -1), (8, -1, 96)),
+    ),
+    "lstsq": _of_the_svd_family(
+        _with_rank_and_sides(batchfact.lstsq),
+        _with_rank_and_sides(torch.linalg.lstsq),
+        results=3,
+        suites={"least-squares": _LEAST_SQUARES},
+        sides=right_hand_side,
+    ),
+    "pinv": _of_the_svd_family(
+        lambda A: (batchfact.pinv(A),),
+        lambda A: (torch.linalg.pinv(A),),
+        results=1,
+        suites={"least-squares": _LEAST_SQUARES},
+    ),
+    "polar": _of_the_svd_family(
+        batchfact.polar, _polar_by_torch, results=2, suites={"least-squares": [Shapes("1048576x3")]}
     ),
 }

@@ -14,6 +14,7 @@ from batchfact._verify.registry import CONTRACTS
 from batchfact.bench._subjects import SUBJECTS
 
 _SWEEP_ORDERS = range(8, 2049)
+_LISTED = ("small", "contest", "users", "svd", "least-squares", "quick")
 
 
 @dataclass(frozen=True)
@@ -55,18 +56,27 @@ def route_of(case: Case, device: torch.device) -> str:
     return batchfact.explain(case.call, stand_in).route
 
 
+def _series(call: str, pattern: tuple[int, int, int], device: torch.device) -> Iterator[Case]:
+    """The sides that are -1 in the pattern grow in steps of a fifth, and stop at each new route."""
+
+    def case(side: int) -> Case:
+        batch, m, n = (side if size == -1 else size for size in pattern)
+        return Case(call, batch, m, n)
+
+    routes = {n: route_of(case(n), device) for n in _SWEEP_ORDERS}
+    boundaries = [n for n, above in itertools.pairwise(routes) if routes[n] != routes[above]]
+    orders = {round(8 * 256 ** (step / 30)) for step in range(31)}
+    orders |= {n + shift for n in boundaries for shift in (-1, 0, 1)}
+    return map(case, sorted(orders))
+
+
 def _sweep(call: str, device: torch.device) -> Iterator[Case]:
-    for batch in (1, 64):
-        routes = {n: route_of(Case(call, batch, n, n), device) for n in _SWEEP_ORDERS}
-        boundaries = [n for n, above in itertools.pairwise(routes) if routes[n] != routes[above]]
-        orders = {round(8 * 256 ** (step / 30)) for step in range(31)}
-        orders |= {n + shift for n in boundaries for shift in (-1, 0, 1)}
-        yield from (Case(call, batch, n, n) for n in sorted(orders))
+    if (aspects := SUBJECTS[call].aspects) is not None:
+        for pattern in ((1, -1, -1), (64, -1, -1), *aspects):
+            yield from _series(call, pattern, device)
 
 
 SUITES: dict[str, Callable[[str, torch.device], Iterator[Case]]] = {
-    **{
-        suite: functools.partial(_listed, suite) for suite in ("small", "contest", "users", "quick")
-    },
+    **{suite: functools.partial(_listed, suite) for suite in _LISTED},
     "sweep": _sweep,
 }
