@@ -26,6 +26,7 @@ struct SvdJacobi {
   };
   // A lone thread rotates the columns of A itself, and a team those of R'.
   static constexpr int kRowsOfW = Team::kSolo ? M : N, kRowsOfV = Team::kSolo ? N : M;
+  static constexpr int kRows = WIDE ? N : M, kCols = WIDE ? M : N;
   static constexpr bool kWIsLeft = Team::kSolo != WIDE;
   using Sweeps = JacobiSweeps<T, kRowsOfW, kRowsOfV, N, VECTORS, Team>;
   using Finish = SvdFinish<T, kRowsOfW, kRowsOfV, N, VECTORS, Team>;
@@ -58,17 +59,20 @@ struct SvdJacobi {
     return finite ? unit : not_a_number<T>();
   }
 
-  // The block writes entry(factors, i, j) for all its matrices, which are adjacent and
-  // column-major.
-  template <class Entry>
+  // The block writes entry(factors, i, j) for all its matrices, which are adjacent and column-major.
+  // It counts through ROWS x COLS, since dividing by constants is cheap.
+  template <unsigned ROWS, unsigned COLS, class Entry>
   DEVICE static void write(T* result, int64 count, int rows, int cols, Entry entry) {
     const int64 first = int64(blockIdx.x) * Team::kPerBlock;
     const int matrices = count - first < Team::kPerBlock ? count - first : Team::kPerBlock;
-    const unsigned size = rows * cols;
-    result += first * size;
-#pragma unroll 2
-    for (unsigned at = threadIdx.x; at < matrices * size; at += Team::kPerBlock * Team::kSize) {
-      result[at] = entry(dynamic_shared<Factors>()[at / size], at % size % rows, at % size / rows);
+    result += first * rows * cols;
+#pragma unroll 4
+    for (unsigned at = threadIdx.x; at < matrices * ROWS * COLS; at += Team::kPerBlock * Team::kSize) {
+      const int i = at % ROWS, j = at / ROWS % COLS, matrix = at / (ROWS * COLS);
+      if (i < rows && j < cols) {
+        result[Team::kSolo ? at : (matrix * cols + j) * rows + i] =
+            entry(dynamic_shared<Factors>()[matrix], i, j);
+      }
     }
   }
 
@@ -156,20 +160,20 @@ struct SvdJacobi {
     __syncthreads();
 
     if (task == SvdTask::kFactors) {
-      write(args.first_result, count, rows, n,
+      write<kRows, N>(args.first_result, count, rows, n,
             [](Factors& of, int i, int j) { return u(of, i, j); });
-      write(args.second_result, count, cols, n,
+      write<kCols, N>(args.second_result, count, cols, n,
             [](Factors& of, int i, int j) { return v(of, i, j); });
     } else if (task == SvdTask::kInverse) {
-      write(args.first_result, count, cols, rows, [n](Factors& of, int i, int j) {
+      write<kCols, kRows>(args.first_result, count, cols, rows, [n](Factors& of, int i, int j) {
         return Finish::sum(n, [&](int k) { return v(of, i, k) * u(of, j, k) * of.work[k]; });
       });
     } else {
-      write(args.first_result, count, rows, cols, [n](Factors& of, int i, int j) {
+      write<kRows, kCols>(args.first_result, count, rows, cols, [n](Factors& of, int i, int j) {
         return Finish::sum(n, [&](int k) { return u(of, i, k) * v(of, j, k); });
       });
       // The two vectors are multiplied first, so that H is exactly symmetric.
-      write(args.second_result, count, cols, cols, [n](Factors& of, int i, int j) {
+      write<kCols, kCols>(args.second_result, count, cols, cols, [n](Factors& of, int i, int j) {
         return Finish::sum(n, [&](int k) { return v(of, i, k) * v(of, j, k) * of.values[k]; });
       });
     }
@@ -204,7 +208,7 @@ struct SvdJacobi {
     if constexpr (VECTORS) deliver(team, args, own, m, n);
     if (args.values != nullptr) {
       __syncthreads();
-      write(args.values, args.layout.count, n, 1,
+      write<N, 1>(args.values, args.layout.count, n, 1,
             [](Factors& of, int i, int) { return of.values[i]; });
     }
   }

@@ -17,21 +17,31 @@ struct JacobiRotation {
   T moved;           // the squares that pass from the first column to the second
   T squared_cosine;  // of the angle between the columns, if it was worth a rotation
 
+  // The angle need only be good to a few eps, which float's estimates are as they come.
+  DEVICE static T near_inverse_root(T x) {
+    return Traits<T>::kIsSingle ? approximate_inverse_root(x) : inverse_root(x);
+  }
+
   DEVICE JacobiRotation(T first_squares, T second_squares, T dot, bool allowed) {
     const T fewer = fmin(first_squares, second_squares);
-    const T scale = quick_reciprocal(fmax(first_squares, second_squares));
-    const T off = dot * scale, half_gap = T(0.5) * (second_squares - first_squares) * scale;
-    const T squared = off * dot * approximate_reciprocal(fewer);
-    const bool wanted = allowed && fewer > kLeastSquares && squared > kEpsilon * kEpsilon;
-
-    // The smaller of the two angles has the tangent off / base.
-    const T squares = fma(half_gap, half_gap, off * off), radius = squares * inverse_root(squares);
-    const T base = half_gap + copysign(radius, half_gap), slants = 2 * radius * fabs(base);
-    const T slant = copysign(slants * inverse_root(slants), base);
-    half_tangent = wanted ? off * quick_reciprocal(base + slant) : T(0);
-    sine = 2 * half_tangent * reciprocal(fma(half_tangent, half_tangent, T(1)));
-    moved = wanted ? off * dot * quick_reciprocal(base) : T(0);
+    const T scale = approximate_reciprocal(fmax(first_squares, second_squares));
+    const T squared = (dot * scale) * (dot * approximate_reciprocal(fewer));
+    const bool wanted = allowed & (fewer > kLeastSquares) & (squared > kEpsilon * kEpsilon);
     squared_cosine = wanted ? squared : T(0);
+
+    // Twice the angle has the tangent off / half_gap, and the smaller of the two is taken.
+    const T off = wanted ? dot * scale : T(0);
+    const T half_gap = wanted ? T(0.5) * (second_squares - first_squares) * scale : T(1);
+    const T half_over_radius = T(0.5) * near_inverse_root(fma(half_gap, half_gap, off * off));
+    const T cosine_squared = fma(fabs(half_gap), half_over_radius, T(0.5));
+    const T secant = near_inverse_root(cosine_squared), above = fma(cosine_squared, secant, T(1));
+    const T rough_sine = off * copysign(half_over_radius, half_gap) * secant;
+    half_tangent = rough_sine * quick_reciprocal(above);
+    moved = rough_sine * secant * dot;
+
+    // The shears are a rotation only if sine (1 + half_tangent^2) = 2 half_tangent to the last bit.
+    const T excess = fma(-rough_sine * half_tangent, half_tangent, 2 * half_tangent - rough_sine);
+    sine = fma(excess, T(0.5) * above, rough_sine);
   }
 
   // The first column, which tends to be the longer, is rounded only once.
@@ -139,24 +149,25 @@ struct JacobiSweeps {
   // splits in two: one gets the halves that stayed, and the other those that travelled.
   // A team that has converged keeps still, so that its neighbours in the warp do not change it.
   DEVICE void rotate_across_seats() {
-    int ring = kSeats, left = kSeats;
-#pragma unroll 1
-    while (true) {
-      rotate_across_halves();
-      if (ring == 1) break;
-      int source = (team.row & -ring) | ((team.row + 1) & (ring - 1));
-      if (--left == 0) {
-        left = ring /= 2;
-        source = team.row ^ ring;
-        const bool swaps = (team.row & ring) && !converged;
-        for_both_halves([swaps](T& stays, T& travels) {
-          const T stayed = stays;
-          stays = swaps ? travels : stays;
-          travels = swaps ? stayed : travels;
-        });
-      }
+    const auto pass_on = [&](int source) {
       source = converged ? team.row : source;
       for_both_halves([&](T&, T& travels) { travels = team.from_row(travels, source); });
+    };
+#pragma unroll 1
+    for (int ring = kSeats;; ring /= 2) {
+#pragma unroll 1
+      for (int step = 0; step < ring; ++step) {
+        rotate_across_halves();
+        pass_on((team.row & -ring) | ((team.row + 1) & (ring - 1)));
+      }
+      if (ring == 1) break;
+      const bool swaps = (team.row & ring / 2) && !converged;
+      for_both_halves([swaps](T& stays, T& travels) {
+        const T stayed = stays;
+        stays = swaps ? travels : stays;
+        travels = swaps ? stayed : travels;
+      });
+      pass_on(team.row ^ ring / 2);
     }
   }
 
