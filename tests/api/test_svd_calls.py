@@ -230,7 +230,9 @@ OF_TORCH = {
     "svdvals": torch.linalg.svdvals,
     "pinv": torch.linalg.pinv,
     "matrix_rank": torch.linalg.matrix_rank,
-    "lstsq": lambda A: torch.cat([x.flatten() for x in torch.linalg.lstsq(A, A.sin(), driver="gels")]),
+    "lstsq": lambda A: torch.cat(
+        [x.flatten() for x in torch.linalg.lstsq(A, A.sin(), driver="gels")]
+    ),
     "cond": torch.linalg.cond,
     "2-norm": lambda A: torch.linalg.matrix_norm(A, 2),
     "nuclear norm": lambda A: torch.linalg.norm(A, "nuc", (-2, -1)),

@@ -7,13 +7,30 @@
 // The values of `info`, which are eigh's.
 enum class SvdStatus { kSolved = 0, kNotFinite = 1, kNotConverged = 2 };
 
+// term(0) + ... + term(count - 1), in runs, so that terms of one sign do not all round alike.
+template <typename T, class Term>
+DEVICE T sum_in_runs(int count, Term term) {
+  constexpr int kRun = 8;
+  T total = 0;
+#pragma unroll 1
+  for (int first = 0; first < count; first += kRun) {
+    T run = 0;
+#pragma unroll
+    for (int k = 0; k < kRun; ++k) {
+      if (first + k < count) run += term(first + k);
+    }
+    total += run;
+  }
+  return total;
+}
+
 // By columns. Odd pitches, and an odd size, keep both columns and matrices in different banks.
 // With no vectors, only what precondition.cuh borrows is left, and a lone thread borrows nothing.
 template <typename T, int W_ROWS, int V_ROWS, int N, bool VECTORS, bool SOLO>
 struct SvdFactors {
   T scaled[VECTORS || !SOLO ? N : 1][W_ROWS | 1];  // the vectors that are W's columns, scaled
   T rotated[VECTORS ? N : 2][V_ROWS | 1];          // and those that are V's
-  T values[N], work[2 * N + 1 - N % 2];
+  T values[N], work[SOLO ? (3 * N | 1) - N : 3 * N + 1];
 };
 
 template <typename T, int W_ROWS, int V_ROWS, int N, bool VECTORS, class Team>
@@ -94,23 +111,6 @@ struct SvdFinish {
     return unit == unit ? nonzero : N;
   }
 
-  // term(0) + ... + term(count - 1), in runs, so that terms of one sign do not all round alike.
-  template <class Term>
-  DEVICE static T sum(int count, Term term) {
-    constexpr int kRun = 8;
-    T total = 0;
-#pragma unroll 1
-    for (int first = 0; first < count; first += kRun) {
-      T run = 0;
-#pragma unroll
-      for (int k = 0; k < smaller(kRun, larger(W_ROWS, V_ROWS)); ++k) {
-        if (first + k < count) run += term(first + k);
-      }
-      total += run;
-    }
-    return total;
-  }
-
   // Column j starts as the unit vector that the columns before it cover least, so at least 1 / m of
   // its squares survive. Gram-Schmidt, twice over, then makes it orthogonal to them.
   DEVICE static void complete_column(const Team& team, Factors& factors, int m, int j,
@@ -121,7 +121,8 @@ struct SvdFinish {
       for (int i = team.rank; wanted && i < count; i += Team::kSize) visit(i);
       team.sync();
     };
-    for_each(m, [&](int i) { u[j][i] = sum(j, [&](int c) { return u[c][i] * u[c][i]; }); });
+    for_each(m,
+             [&](int i) { u[j][i] = sum_in_runs<T>(j, [&](int c) { return u[c][i] * u[c][i]; }); });
     int least = 0;
 #pragma unroll 1
     for (int i = 1; i < m; ++i) least = u[j][i] < u[j][least] ? i : least;
@@ -129,12 +130,14 @@ struct SvdFinish {
     for_each(m, [&](int i) { u[j][i] = i == least; });
 #pragma unroll 1
     for (int pass = 0; pass < 2; ++pass) {
-      for_each(j,
-               [&](int c) { factors.work[c] = sum(m, [&](int i) { return u[c][i] * u[j][i]; }); });
-      for_each(m,
-               [&](int i) { u[j][i] -= sum(j, [&](int c) { return factors.work[c] * u[c][i]; }); });
+      for_each(j, [&](int c) {
+        factors.work[c] = sum_in_runs<T>(m, [&](int i) { return u[c][i] * u[j][i]; });
+      });
+      for_each(m, [&](int i) {
+        u[j][i] -= sum_in_runs<T>(j, [&](int c) { return factors.work[c] * u[c][i]; });
+      });
     }
-    const T scale = inverse_root(sum(m, [&](int i) { return u[j][i] * u[j][i]; }));
+    const T scale = inverse_root(sum_in_runs<T>(m, [&](int i) { return u[j][i] * u[j][i]; }));
     team.sync();
     for_each(m, [&](int i) { u[j][i] *= scale; });
   }

@@ -3,8 +3,7 @@
 // A WIDE matrix is N x M, and is decomposed as its transpose. A lone thread's is exactly that size.
 #pragma once
 
-#include "_device/tile.cuh"
-#include "_linalg/svd/on_chip/precondition.cuh"
+#include "_linalg/svd/on_chip/full_rank.cuh"
 
 // `Task` in jacobi.py has the same, and says what the two results of each are.
 enum class SvdTask { kFactors, kPolar, kRotation, kInverse, kSolve };
@@ -59,15 +58,16 @@ struct SvdJacobi {
     return finite ? unit : not_a_number<T>();
   }
 
-  // The block writes entry(factors, i, j) for all its matrices, which are adjacent and column-major.
-  // It counts through ROWS x COLS, since dividing by constants is cheap.
+  // The block writes entry(factors, i, j) for all its matrices, which are adjacent and
+  // column-major. It counts through ROWS x COLS, since dividing by constants is cheap.
   template <unsigned ROWS, unsigned COLS, class Entry>
   DEVICE static void write(T* result, int64 count, int rows, int cols, Entry entry) {
     const int64 first = int64(blockIdx.x) * Team::kPerBlock;
     const int matrices = count - first < Team::kPerBlock ? count - first : Team::kPerBlock;
     result += first * rows * cols;
 #pragma unroll 4
-    for (unsigned at = threadIdx.x; at < matrices * ROWS * COLS; at += Team::kPerBlock * Team::kSize) {
+    for (unsigned at = threadIdx.x; at < matrices * ROWS * COLS;
+         at += Team::kPerBlock * Team::kSize) {
       const int i = at % ROWS, j = at / ROWS % COLS, matrix = at / (ROWS * COLS);
       if (i < rows && j < cols) {
         result[Team::kSolo ? at : (matrix * cols + j) * rows + i] =
@@ -81,7 +81,7 @@ struct SvdJacobi {
     T a[N][N];
 #pragma unroll
     for (int e = 0; e < N * N; ++e) {
-      a[e / N][e % N] = Finish::sum(N, [&](int k) { return u(of, e / N, k) * v(of, e % N, k); });
+      a[e / N][e % N] = sum_in_runs<T>(N, [&](int k) { return u(of, e / N, k) * v(of, e % N, k); });
     }
     bool negative = false;
 #pragma unroll
@@ -120,35 +120,67 @@ struct SvdJacobi {
     return rank;
   }
 
+  DEVICE static const T* side_of(const Team& team, const Arguments& args, int side) {
+    const Layout& layout = args.sides_layout;
+    return args.sides + layout.offset(team.matrix()) + side * layout.col_stride;
+  }
+
+  // Null for a team that is not `wanted`, or is past the end of the batch.
+  DEVICE static T* solution_of(const Team& team, const Arguments& args, int side, int length,
+                               bool wanted) {
+    const int64 column = team.matrix() * args.sides_layout.cols + side;
+    return wanted && team.matrix() < args.layout.count ? args.first_result + column * length
+                                                       : nullptr;
+  }
+
+  // Returns whether that was enough for this matrix.
+  template <class Qr>
+  DEVICE static bool solve_by_qr(const Arguments& args, Qr& qr, T unit, int m, int n) {
+    using Solver = FullRank<T, M, N, Team>;
+    const Team& team = qr.team;
+    const bool is_proven = Solver::is_proven(qr, n, T(args.rtol));
+    if (!team.any_in_step(is_proven)) return false;
+#pragma unroll 1
+    for (int side = 0; side < args.sides_layout.cols; ++side) {
+      Solver::solve(qr, side_of(team, args, side), args.sides_layout.row_stride, m, n,
+                    Sweeps::kScale, unit, solution_of(team, args, side, n, is_proven));
+    }
+    if (is_proven && team.rank == 0 && team.matrix() < args.layout.count) {
+      args.ranks[team.matrix()] = n;
+      args.info[team.matrix()] = int(SvdStatus::kSolved);
+    }
+    return is_proven;
+  }
+
   // X = V (U'B / S), a column at a time.
-  DEVICE static void solve(const Team& team, const Arguments& args, Factors& own, int rows,
-                           int cols) {
+  DEVICE static void solve_by_svd(const Team& team, const Arguments& args, Factors& own, int rows,
+                                  int cols, bool wanted) {
     const Layout& layout = args.sides_layout;
     const int n = smaller(rows, cols), rank = rank_of(args, own, n);
-    const bool present = team.matrix() < layout.count;
-    if (present && team.rank == 0) args.ranks[team.matrix()] = rank;
+    if (wanted && team.rank == 0 && team.matrix() < layout.count) args.ranks[team.matrix()] = rank;
 #pragma unroll 1
     for (int side = 0; side < layout.cols; ++side) {
-      const T* const b = args.sides + layout.offset(team.matrix()) + side * layout.col_stride;
+      const T* const b = side_of(team, args, side);
+      T* const x = solution_of(team, args, side, cols, wanted);
       for (int j = team.rank; j < n; j += Team::kSize) {
-        const T along = Finish::sum(
+        const T along = sum_in_runs<T>(
             rows, [&](int i) { return u(own, i, j) * __ldg(b + i * layout.row_stride); });
         own.work[j] = j < rank ? along / own.values[j] : 0 * along;
       }
       team.sync();
-      for (int i = team.rank; present && i < cols; i += Team::kSize) {
-        args.first_result[(team.matrix() * layout.cols + side) * cols + i] =
-            Finish::sum(n, [&](int j) { return v(own, i, j) * own.work[j]; });
+      for (int i = team.rank; x != nullptr && i < cols; i += Team::kSize) {
+        x[i] = sum_in_runs<T>(n, [&](int j) { return v(own, i, j) * own.work[j]; });
       }
       team.sync();
     }
   }
 
-  DEVICE static void deliver(const Team& team, const Arguments& args, Factors& own, int m, int n) {
+  DEVICE static void deliver(const Team& team, const Arguments& args, Factors& own, int m, int n,
+                             bool is_done) {
     const int rows = WIDE ? n : m, cols = WIDE ? m : n;
     const int64 count = args.layout.count;
     const SvdTask task = SvdTask(args.task);
-    if (task == SvdTask::kSolve) return solve(team, args, own, rows, cols);
+    if (task == SvdTask::kSolve) return solve_by_svd(team, args, own, rows, cols, !is_done);
     if constexpr (Team::kSolo && M == N) {
       if (task == SvdTask::kRotation) make_rotation(own);
     }
@@ -161,20 +193,20 @@ struct SvdJacobi {
 
     if (task == SvdTask::kFactors) {
       write<kRows, N>(args.first_result, count, rows, n,
-            [](Factors& of, int i, int j) { return u(of, i, j); });
+                      [](Factors& of, int i, int j) { return u(of, i, j); });
       write<kCols, N>(args.second_result, count, cols, n,
-            [](Factors& of, int i, int j) { return v(of, i, j); });
+                      [](Factors& of, int i, int j) { return v(of, i, j); });
     } else if (task == SvdTask::kInverse) {
       write<kCols, kRows>(args.first_result, count, cols, rows, [n](Factors& of, int i, int j) {
-        return Finish::sum(n, [&](int k) { return v(of, i, k) * u(of, j, k) * of.work[k]; });
+        return sum_in_runs<T>(n, [&](int k) { return v(of, i, k) * u(of, j, k) * of.work[k]; });
       });
     } else {
       write<kRows, kCols>(args.first_result, count, rows, cols, [n](Factors& of, int i, int j) {
-        return Finish::sum(n, [&](int k) { return u(of, i, k) * v(of, j, k); });
+        return sum_in_runs<T>(n, [&](int k) { return u(of, i, k) * v(of, j, k); });
       });
       // The two vectors are multiplied first, so that H is exactly symmetric.
       write<kCols, kCols>(args.second_result, count, cols, cols, [n](Factors& of, int i, int j) {
-        return Finish::sum(n, [&](int k) { return v(of, i, k) * v(of, j, k) * of.values[k]; });
+        return sum_in_runs<T>(n, [&](int k) { return v(of, i, k) * v(of, j, k) * of.values[k]; });
       });
     }
   }
@@ -187,6 +219,7 @@ struct SvdJacobi {
 
     Sweeps columns(seats);
     T unit;
+    bool is_done = false;
     if constexpr (Team::kSolo) {
       unit = load(team, args, columns.w, m, n);
       seats.set_identity(columns.v, n);
@@ -194,6 +227,11 @@ struct SvdJacobi {
       PivotedQr<T, M, N, VECTORS, Team> qr(seats, own);
       unit = load(team, args, columns.v, m, n);
       qr.factor(columns.v, n);
+      if constexpr (VECTORS && !WIDE) {
+        if (SvdTask(args.task) == SvdTask::kSolve) is_done = solve_by_qr(args, qr, unit, m, n);
+        if (!team.any_in_step(!is_done)) return;
+        columns.converged = is_done;
+      }
       if (VECTORS) qr.form_q(columns.v, n);
       qr.read_transposed_r(columns.w);
     }
@@ -205,11 +243,11 @@ struct SvdJacobi {
     Finish::run(team, columns, columns.converged ? unit : not_a_number<T>(), own,
                 Team::kSolo ? m : n, n);
 
-    if constexpr (VECTORS) deliver(team, args, own, m, n);
+    if constexpr (VECTORS) deliver(team, args, own, m, n, is_done);
     if (args.values != nullptr) {
       __syncthreads();
       write<N, 1>(args.values, args.layout.count, n, 1,
-            [](Factors& of, int i, int) { return of.values[i]; });
+                  [](Factors& of, int i, int) { return of.values[i]; });
     }
   }
 };

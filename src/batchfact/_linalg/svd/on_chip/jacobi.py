@@ -49,7 +49,7 @@ def _factors_bytes(m: int, n: int, dtype: torch.dtype, vectors: bool, team: Team
     w_rows, v_rows = (m, n) if is_solo else (n, m)
     scaled = (n if vectors or not is_solo else 1) * (w_rows | 1)
     rotated = (n if vectors else 2) * (v_rows | 1)
-    return (scaled + rotated + (3 * n | 1)) * dtype.itemsize
+    return (scaled + rotated + ((3 if is_solo else 4) * n | 1)) * dtype.itemsize
 
 
 def route(m: int, n: int, is_wide: bool, dtype: torch.dtype, vectors: bool, team: Team) -> Route:

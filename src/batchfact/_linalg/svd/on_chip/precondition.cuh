@@ -1,7 +1,7 @@
 // Householder QR with column pivoting (LAPACK's xGEQP3), as Drmac and Veselic put before Jacobi.
 // The rows of R are then graded and nearly orthogonal, so Jacobi on R' takes a few sweeps where it
 // would take dozens on a matrix with falling singular values. If its rotations are applied to Q,
-// they make U of it. No column moves, so R is a triangle with its columns in the order of A's.
+// they make U of it. Jacobi gets R with its columns back in the order of A's.
 #pragma once
 
 #include "_device/reflector.cuh"
@@ -25,6 +25,10 @@ struct PivotedQr {
   DEVICE T* pivot_column(int k) { return shared.rotated[VECTORS ? k : k % 2]; }
   DEVICE T& tau(int k) { return shared.work[k]; }
   DEVICE T& tail_scale(int k) { return shared.work[N + k]; }
+  DEVICE T* spare() { return shared.work + 2 * N; }  // N entries
+  // Once it is factored: the triangle, and which of its columns is column j of A.
+  DEVICE T& r(int i, int j) { return shared.scaled[i][j]; }
+  DEVICE int place_of(int j) const { return int(shared.values[j]); }
 
   // The first of the columns left that is longest from row k down.
   DEVICE int choose_pivot(const Tile& a, int k) {
@@ -68,21 +72,28 @@ struct PivotedQr {
   }
 
   // `v` enters as the tail of the pivot column.
-  DEVICE void reflect(Tile& a, T (&v)[R], int k, T tau, T tail_scale) {
+  template <int COLUMNS>
+  DEVICE void reflect(T (&a)[COLUMNS][R], T (&v)[R], int k, T tau, T tail_scale) {
 #pragma unroll
     for (int r = 0; r < R; ++r) v[r] = team.col_of(r) == k ? T(1) : v[r] * tail_scale;
-    T dots[C];
+    T dots[COLUMNS];
 #pragma unroll
-    for (int c = 0; c < C; ++c) dots[c] = own_dot(v, a[c]);
+    for (int c = 0; c < COLUMNS; ++c) dots[c] = own_dot(v, a[c]);
     seats.sum(dots);
 #pragma unroll
-    for (int c = 0; c < C; ++c) {
+    for (int c = 0; c < COLUMNS; ++c) {
 #pragma unroll
       for (int r = 0; r < R; ++r) a[c][r] = fma(-tau * dots[c], v[r], a[c][r]);
     }
   }
 
-  // Leaves R in the shared memory, by rows.
+  template <int COLUMNS>
+  DEVICE void reflect_again(T (&a)[COLUMNS][R], int k) {
+    T v[R];
+    read_tail(v, k);
+    reflect(a, v, k, tau(k), tail_scale(k));
+  }
+
   DEVICE void factor(Tile& a, int n) {
 #pragma unroll
     for (int c = 0; c < C; ++c) step_of[c] = N;
@@ -101,10 +112,12 @@ struct PivotedQr {
     }
 #pragma unroll
     for (int c = 0; c < C; ++c) {
+      const int place = step_of[c] < N ? step_of[c] : team.row_of(c);  // padding stays at the end
+      if (team.col == 0) shared.values[team.row_of(c)] = place;
 #pragma unroll
       for (int r = 0; r < ceil_div(N, Team::kCols); ++r) {
         const int i = team.col_of(r);
-        if (i < N) shared.scaled[i][team.row_of(c)] = i <= step_of[c] ? a[c][r] : T(0);
+        if (i < N) shared.scaled[i][place] = a[c][r];
       }
     }
     team.sync();
@@ -113,21 +126,17 @@ struct PivotedQr {
   DEVICE void form_q(Tile& q, int n) {
     seats.set_identity(q, n);
 #pragma unroll 1
-    for (int k = n - 1; k >= 0; --k) {
-      T v[R];
-      read_tail(v, k);
-      reflect(q, v, k, tau(k), tail_scale(k));
-    }
+    for (int k = n - 1; k >= 0; --k) reflect_again(q, k);
   }
 
   template <int RW>
   DEVICE void read_transposed_r(T (&w)[C][RW]) {
 #pragma unroll
-    for (int c = 0; c < C; ++c) {
+    for (int row = 0; row < RW; ++row) {
+      const int place = team.col_of(row) < N ? place_of(team.col_of(row)) : -1;
 #pragma unroll
-      for (int r = 0; r < RW; ++r) {
-        w[c][r] = team.col_of(r) < N ? shared.scaled[team.row_of(c)][team.col_of(r)] : T(0);
-      }
+      for (int c = 0; c < C; ++c)
+        w[c][row] = team.row_of(c) <= place ? r(team.row_of(c), place) : T(0);
     }
     team.sync();
   }

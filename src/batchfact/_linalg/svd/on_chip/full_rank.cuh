@@ -1,0 +1,89 @@
+// Least squares from a pivoted QR alone, for a matrix whose full rank that can prove.
+//
+// Large entries on R's diagonal prove nothing, as Kahan's matrix shows. So R is inverted, and its
+// condition number bounded by |X|_2^2 <= |X|_1 |X|_inf, for R and for its inverse.
+#pragma once
+
+#include "_device/tile.cuh"
+#include "_linalg/svd/on_chip/precondition.cuh"
+
+template <typename T, int M, int N, class Team>
+struct FullRank {
+  using Qr = PivotedQr<T, M, N, true, Team>;
+
+  // Column j of the inverse lies in row j of R's memory, to the left of the diagonal.
+  DEVICE static T inverse(Qr& qr, int i, int j) {
+    return i == j ? quick_reciprocal(qr.r(j, j)) : qr.r(j, i);
+  }
+
+  DEVICE static void invert_column(Qr& qr, int j) {
+    const T last = inverse(qr, j, j);
+#pragma unroll 1
+    for (int i = j - 1; i >= 0; --i) {
+      const T between =
+          sum_in_runs<T>(j - 1 - i, [&](int l) { return qr.r(i, i + 1 + l) * qr.r(j, i + 1 + l); });
+      qr.r(j, i) = -fma(qr.r(i, j), last, between) * inverse(qr, i, i);
+    }
+  }
+
+  // A bound on the 2-norm of the upper triangle with these entries. NaN counts as infinite.
+  template <class Entry>
+  DEVICE static T norm_bound(const Team& team, int n, Entry entry) {
+    T of_columns = 0, of_rows = 0;
+#pragma unroll 1
+    for (int j = team.rank; j < n; j += Team::kSize) {
+      const T column = sum_in_runs<T>(j + 1, [&](int i) { return fabs(entry(i, j)); });
+      const T row = sum_in_runs<T>(n - j, [&](int l) { return fabs(entry(j, j + l)); });
+      of_columns = fmax(of_columns, magnitude(column));
+      of_rows = fmax(of_rows, magnitude(row));
+    }
+    return root(team.max(of_columns) * team.max(of_rows));
+  }
+
+  // Whether every singular value is above rtol times the first. The factor of 2 covers the
+  // inverse's own errors.
+  DEVICE static bool is_proven(Qr& qr, int n, T rtol) {
+    for (int j = qr.team.rank; j < n; j += Team::kSize) invert_column(qr, j);
+    qr.team.sync();
+    const T of_r = norm_bound(qr.team, n, [&](int i, int j) { return qr.r(i, j); });
+    const T of_inverse = norm_bound(qr.team, n, [&](int i, int j) { return inverse(qr, i, j); });
+    return 2 * rtol * (of_r * of_inverse) < 1;
+  }
+
+  // Leaves the first N entries of Q'b in `y`.
+  DEVICE static void reflect_side(Qr& qr, const T* b, int64 stride, int m, int n, T* y) {
+    const Team& team = qr.team;
+    T side[1][Qr::R];
+#pragma unroll
+    for (int r = 0; r < Qr::R; ++r) {
+      side[0][r] = team.col_of(r) < m ? __ldg(b + team.col_of(r) * stride) : T(0);
+    }
+#pragma unroll 1
+    for (int k = 0; k < n; ++k) qr.reflect_again(side, k);
+#pragma unroll
+    for (int r = 0; r < Qr::R; ++r) {
+      if (team.row == 0 && team.col_of(r) < N) y[team.col_of(r)] = side[0][r];
+    }
+    team.sync();
+  }
+
+  // R is that of A times `scale` / `unit`. `x` is null in a team that only keeps in step.
+  DEVICE static void solve(Qr& qr, const T* b, int64 stride, int m, int n, T scale, T unit, T* x) {
+    const Team& team = qr.team;
+    T* const y = qr.spare();
+    reflect_side(qr, b, stride, m, n, y);
+    const auto unknown = [&](int k) { return y[k] * (scale * reciprocal(qr.r(k, k))); };
+#pragma unroll 1
+    for (int k = n - 1; k > 0; --k) {
+      const T known = unknown(k);
+      for (int i = team.rank; i < k; i += Team::kSize) {
+        y[i] = fma(qr.r(i, k) * (-1 / scale), known, y[i]);
+      }
+      team.sync();
+    }
+    for (int j = team.rank; x != nullptr && j < n; j += Team::kSize) {
+      x[j] = unknown(qr.place_of(j)) * inverse_binade(unit);
+    }
+    team.sync();
+  }
+};
