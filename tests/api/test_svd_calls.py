@@ -266,6 +266,26 @@ def test_accelerate_passes_nan_on_and_does_not_raise(name, accelerating, device)
         assert OF_TORCH[name](A).isnan().all()
 
 
+def test_torchs_gradient_of_the_leading_vectors_is_finite_at_low_rank(accelerating, dtype, device):
+    A = sample("svd", 1, 66, dtype, device, "low-rank", 72)
+    with accelerating():
+        found = gradient(lambda A: torch.linalg.svd(A, False).U[..., :3].pow(4).sum(), A)
+    assert found.isfinite().all()
+
+
+def test_the_route_through_torch_retries_what_does_not_converge(monkeypatch):
+    A, svd = sample("svd", 2, 3, m=5), torch.linalg.svd
+
+    def fails_in_float32(A, **options):
+        if A.dtype == torch.float32:
+            raise torch.linalg.LinAlgError("it failed to converge")
+        return svd(A, **options)
+
+    monkeypatch.setattr(torch.linalg, "svd", fails_in_float32)
+    U, S, Vh = batchfact.svd(A, False)
+    assert_near(U * S.unsqueeze(-2) @ Vh, A)
+
+
 def test_accelerate_leaves_named_drivers_to_torch(accelerating, device):
     A = doubles(5, 3, device)
     with accelerating() as handle:

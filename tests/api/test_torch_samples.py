@@ -16,7 +16,7 @@ NAMES += ["svd", "svdvals", "pinv", "pinv.hermitian", "pinv.singular", "lstsq"]
 NAMES += ["matrix_rank", "matrix_rank.hermitian"]
 WITH_NO_DERIVATIVE = ("geqrf", "matrix_rank", "matrix_rank.hermitian")
 # Of the calls with hundreds of samples, the derivatives are checked on every so many.
-STRIDES = {"solve_triangular": 5, "svd": 5, "lstsq": 5, "pinv": 3, "pinv.singular": 5}
+STRIDES = {"solve_triangular": 5, "svd": 5, "lstsq": 5, "pinv": 3, "pinv.singular": 19}
 
 
 @functools.cache

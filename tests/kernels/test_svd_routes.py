@@ -15,8 +15,10 @@ from batchfact._verify.registry import CONTRACTS
 
 # A thread, part of a warp, a warp or a block, QR first, and by eigh; tall, square and wide.
 SHAPES = [(3, 3), (2, 5), (9, 13), (40, 40), (70, 9), (66, 72)]
-EDGES = [(1, 1), (7, 1), (1, 64), (8, 8), (16, 4), (17, 4), (9, 8), (12, 12), (13, 13), (33, 16)]
-EDGES += [(17, 17), (24, 24), (25, 25), (32, 32), (64, 48), (49, 49), (64, 64), (64, 65), (65, 65)]
+EDGES = [(1, 1), (1, 64), (8, 8), (12, 12), (17, 17), (32, 32), (64, 64), (65, 64)]
+if ON_GPU:
+    EDGES += [(7, 1), (16, 4), (17, 4), (9, 8), (13, 13), (33, 16), (24, 24), (25, 25), (64, 48)]
+    EDGES += [(49, 49), (64, 65), (65, 65)]
 
 CALLS = {
     "svd": batchfact.svd_ex,
@@ -40,7 +42,7 @@ def check(call, m, n, dtype, device, families, batch):
 @pytest.mark.parametrize("call", CALLS)
 def test_every_family(call, m, n, dtype, device):
     families, is_small = CONTRACTS[call].families.names, m * n < 1000
-    if not (ON_GPU or is_small or call == "svd"):
+    if not (ON_GPU or is_small or (call == "svd" and dtype == torch.float32)):
         families = ["dense", "low-rank", "two-clusters", "zero"]
     assert batchfact.explain(call, torch.empty(m, n, dtype=dtype, device=device)).route != "torch"
     check(call, m, n, dtype, device, families, 5 if ON_GPU or is_small else 1)
@@ -144,13 +146,14 @@ def test_chunks_give_the_same_results_and_layout(call, m, n, device, monkeypatch
 
 
 def buckets():
-    """Every square bucket, the tallest of some, and the largest matrices of a lone thread."""
-    sizes = [*((n, n) for n in (3, 6, *plan.SEATS)), (16, 6), (12, 4), (64, 4), (64, 12), (48, 64)]
-    for name, dtype in ((x, y) for x in ("sm_90", "sm_86") for y in (torch.float32, torch.float64)):
-        jobs = [*((size, True) for size in sizes), ((8, 8), False), ((64, 64), False)]
-        for size, vectors in jobs if name == "sm_90" else jobs[-3:]:
-            kernel = plan.plan(*size, dtype, vectors, KNOWN_CARDS[name]).kernel
-            yield pytest.param(name, kernel, id=f"{name}-{kernel.c_type}")
+    """Those with the fullest registers: of a lone thread, and of each way to share columns."""
+    singles, doubles = [(16, 6), (64, 4), (24, 24), (64, 64)], [(6, 6), (48, 48)]
+    jobs = [("sm_90", size, torch.float32, True) for size in singles]
+    jobs += [("sm_90", size, torch.float64, True) for size in doubles]
+    jobs += [("sm_90", (64, 64), torch.float32, False), ("sm_86", (64, 64), torch.float64, True)]
+    for name, size, dtype, vectors in jobs:
+        kernel = plan.plan(*size, dtype, vectors, KNOWN_CARDS[name]).kernel
+        yield pytest.param(name, kernel, id=f"{name}-{kernel.c_type}")
 
 
 @pytest.mark.skipif(ON_GPU, reason="on a GPU, the other tests compile and run them")

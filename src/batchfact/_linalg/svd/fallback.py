@@ -6,8 +6,11 @@ from torch import Tensor
 from batchfact._linalg.eigh import status
 from batchfact._linalg.svd.job import Decomposition, Job, without_vectors
 
+# torch's default on a GPU is the faster, but its errors grow to thousands of eps.
+_LARGEST_FOR_GESVDJ = 32
 
-def scaled(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+
+def _scaled(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """A over a power of two near its largest entry, that unit, and whether the matrix is finite.
 
     One that is not becomes zero. The last two keep the dimensions of a matrix.
@@ -23,18 +26,20 @@ def scaled(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _by_torch(A: Tensor, job: Job) -> tuple[Tensor, Tensor, Tensor]:
+    is_large = A.is_cuda and torch.version.cuda and min(A.shape[-2:]) > _LARGEST_FOR_GESVDJ
+    driver = "gesvd" if is_large else None
     if job == "values":
-        S = torch.linalg.svdvals(A)
+        S = torch.linalg.svdvals(A, driver=driver)
         return S, S, S
-    U, S, Vh = torch.linalg.svd(A, full_matrices=job == "complete")
+    U, S, Vh = torch.linalg.svd(A, full_matrices=job == "complete", driver=driver)
     return U, S, Vh
 
 
 def decompose(A: Tensor, job: Job) -> Decomposition:
-    ordinary, unit, finite = scaled(A)
+    ordinary, unit, finite = _scaled(A)
     try:
         U, S, Vh = _by_torch(ordinary, job)
-    except torch.linalg.LinAlgError:  # divide and conquer, which is rare; other rounding cures it
+    except torch.linalg.LinAlgError:  # no convergence is rare, and other rounding cures it
         Vt, S, Ut = _by_torch(ordinary.mT.to(torch.promote_types(A.dtype, torch.float64)), job)
         S = S.to(unit.dtype)
         U, Vh = (S, S) if job == "values" else (Ut.mT.to(A.dtype), Vt.mT.to(A.dtype))

@@ -28,12 +28,20 @@ def _left_vectors(W: Tensor, V: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return U, diagonal, Vh
 
 
+def _in_order(values: Tensor) -> Tensor:
+    """Values that are out of order, or below zero, are so by rounding, so no vector moves.
+
+    Clamping them would make them equal, and torch's derivative then divides zero by zero.
+    """
+    return values.abs().contiguous().sort(descending=True).values
+
+
 def by_gram(A: Tensor, vectors: bool) -> Decomposition:
     """For float32. No square of it leaves float64's range, so only NaN and Inf make eigh fail."""
     wide = A.double()
     # Negated, so that the largest comes first.
     w, V, info = eigh.solve(multiply(wide.mT, wide).neg_(), False, vectors)
-    S = w.clamp_(max=0).abs_().sqrt_()
+    S = _in_order(w).sqrt_()
     if V is None:
         return without_vectors(S.float(), info)
     # U does not depend on the scale, so it is right even where a singular value overflows float32.
@@ -58,6 +66,4 @@ def by_augmenting(A: Tensor, vectors: bool) -> Decomposition:
     V, _ = qr.factor(Z[..., :n, :n], "reduced")
     del Z
     U, diagonal, Vh = _left_vectors(multiply(V.mT, A.mT).mT, V)
-    # The lengths are more accurate than the eigenvalues, but may be out of order by their errors.
-    S = diagonal.abs().cummin(-1).values.contiguous()
-    return U, S, Vh, info
+    return U, _in_order(diagonal), Vh, info  # which are more accurate than the eigenvalues
