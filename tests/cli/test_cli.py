@@ -186,7 +186,7 @@ def test_loading_a_record_needs_no_extras():
 def test_a_sweep_reports_each_kind_of_cliff():
     def entry(n, ours, theirs):
         times = {"batchfact": {"seconds": ours, "correct": True}, "torch": {"seconds": theirs}}
-        return {"batch": 1, "n": n, "label": f"1x{n}", "measurements": times}
+        return {"batch": 1, "m": n, "n": n, "label": f"1x{n}", "measurements": times}
 
     entries = [
         entry(10, 1, 9),

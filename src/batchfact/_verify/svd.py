@@ -83,7 +83,7 @@ FAMILIES = Families(
     sweeps={
         "constant": Sweep(
             lambda decades: lambda draw: structured.constant(draw, 1.5, 10**-decades),
-            checked=(3.5, 7),
+            checked=(3, 7),
             searched=(1, 2, 3, 3.5, 4, 5, 6, 7, 8, 9, 12, 15),
         ),
         "near-identity": Sweep(

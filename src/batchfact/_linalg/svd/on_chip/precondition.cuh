@@ -94,7 +94,29 @@ struct PivotedQr {
     reflect(a, v, k, tau(k), tail_scale(k));
   }
 
+  DEVICE void measure(const Tile& a, T (&squares)[C]) {
+#pragma unroll
+    for (int c = 0; c < C; ++c) squares[c] = own_dot(a[c], a[c]);
+    seats.sum(squares);
+  }
+
+  // Reflections keep a column's length. But an entry that dominates it may take a tiny change in
+  // each, and round the same way every time. Giving the column its length back undoes that.
+  DEVICE void restore_lengths(Tile& a, const T (&squares_before)[C]) {
+    T squares[C];
+    measure(a, squares);
+#pragma unroll
+    for (int c = 0; c < C; ++c) {
+      const T lost = (squares_before[c] - squares[c]) * approximate_reciprocal(2 * squares[c]);
+      const T growth = squares[c] > JacobiRotation<T>::kLeastSquares ? lost : T(0);
+#pragma unroll
+      for (int r = 0; r < R; ++r) a[c][r] = fma(growth, a[c][r], a[c][r]);
+    }
+  }
+
   DEVICE void factor(Tile& a, int n) {
+    T squares_before[C];
+    measure(a, squares_before);
 #pragma unroll
     for (int c = 0; c < C; ++c) step_of[c] = N;
 #pragma unroll 1
@@ -110,6 +132,7 @@ struct PivotedQr {
       if (team.rank == 0) tau(k) = scalars.tau, tail_scale(k) = scalars.tail_scale;
       reflect(a, v, k, scalars.tau, scalars.tail_scale);
     }
+    restore_lengths(a, squares_before);
 #pragma unroll
     for (int c = 0; c < C; ++c) {
       const int place = step_of[c] < N ? step_of[c] : team.row_of(c);  // padding stays at the end
@@ -127,6 +150,10 @@ struct PivotedQr {
     seats.set_identity(q, n);
 #pragma unroll 1
     for (int k = n - 1; k >= 0; --k) reflect_again(q, k);
+    T ones[C];
+#pragma unroll
+    for (int c = 0; c < C; ++c) ones[c] = 1;
+    restore_lengths(q, ones);
   }
 
   template <int RW>
