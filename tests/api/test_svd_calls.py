@@ -286,6 +286,16 @@ def test_the_route_through_torch_retries_what_does_not_converge(monkeypatch):
     assert_near(U * S.unsqueeze(-2) @ Vh, A)
 
 
+def test_accelerate_delivers_to_out(accelerating, device):
+    A = doubles(5, 3, device)
+    out, values = [A.new_empty(0) for _ in range(3)], A.new_empty(0)
+    with accelerating() as handle:
+        torch.linalg.svd(A, out=out)
+        torch.linalg.svdvals(A, out=values)
+    assert_same((*out, values), (*batchfact.svd(A), batchfact.svdvals(A)))
+    assert handle.taken.total() == 2
+
+
 def test_accelerate_leaves_named_drivers_to_torch(accelerating, device):
     A = doubles(5, 3, device)
     with accelerating() as handle:

@@ -49,5 +49,5 @@ def solve(
         has_residuals = m > n and (hides_values(ranks) or bool((ranks == n).all()))
     if has_residuals:
         misfit = times(A, X) - B
-        residuals = (misfit * misfit.conj()).real.sum(-2)
+        residuals = (misfit.abs() if A.is_complex() else misfit).square().sum(-2)
     return X.squeeze(-1) if is_vector else X, residuals, ranks, values

@@ -101,7 +101,9 @@ def _prepare(
         return functools.partial(fallback.solve, rcond=rcond, trusts_rank=trusts_rank)
     if route.kernel:
         of_sides = Layout.of((*shape[:-1], sides), strides[1])
-        return _fused(route, shape, strides[0], of_sides, dtype, device, rcond)
+        return _fused(
+            route, shape, strides[0], of_sides, dtype, device, 0 if trusts_rank else rcond
+        )
     in_chunks = functools.partial(solve, rcond=rcond, trusts_rank=trusts_rank)
     over_a = ceil_div(_WORKSPACE_OVER_INPUT * (shape[-1] + sides), shape[-1])
     solvers: dict[str, _Solver] = {

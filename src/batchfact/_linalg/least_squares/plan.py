@@ -18,11 +18,13 @@ def route(
     m, n = shape[-2:]
     if not sides:
         return to_torch("there is no right-hand side")
+    way = svd_plan.route(shape, dtype, device, vectors=True)
+    if way.kernel and sides <= MOST_FUSED_SIDES:
+        return way
     if trusts_rank:
         way = qr_plan.route("r", (*shape[:-2], max(m, n), min(m, n)), dtype, device)
         return way if way.is_torch else Route("gels", "a matrix of full rank needs only QR")
-    way = svd_plan.route(shape, dtype, device, vectors=True)
-    if way.is_torch or (way.kernel and sides <= MOST_FUSED_SIDES):
+    if way.is_torch:
         return way
     if m < n or way.kernel:
         return Route("svd", f"the SVD takes the route '{way.name}', and products do the rest")

@@ -10,20 +10,24 @@ from batchfact._linalg.svd import fallback, plan
 from batchfact._linalg.svd.blocked import symmetric, tall
 from batchfact._linalg.svd.job import Decomposer, Decomposition, Job, of_transpose
 from batchfact._linalg.svd.on_chip import jacobi
-from batchfact._runtime import chunks
+from batchfact._runtime import backend, chunks
+from batchfact._runtime.layout import column_major_strides
 from batchfact._runtime.memo import remembered
 
 
-def _by_qr(A: Tensor, vectors: bool) -> Decomposition:
-    return tall.decompose(A, vectors, decompose)
-
-
-# Each route's function of a matrix that is not wide, and its workspace over the input.
-_PIPELINES: dict[str, tuple[Callable[[Tensor, bool], Decomposition], int]] = {
-    "tall": (_by_qr, tall.WORKSPACE_OVER_INPUT),
-    "gram": (symmetric.by_gram, symmetric.GRAM_WORKSPACE_OVER_INPUT),
-    "augmented": (symmetric.by_augmenting, symmetric.AUGMENTED_WORKSPACE_OVER_INPUT),
-}
+def _pipeline(
+    name: str, shape: torch.Size, dtype: torch.dtype, device: torch.device, vectors: bool
+) -> tuple[Callable[[Tensor, bool], Decomposition], int]:
+    """The route's function of a matrix that is not wide, and its workspace over the input."""
+    if name == "gram":
+        return symmetric.by_gram, symmetric.GRAM_WORKSPACE_OVER_INPUT
+    if name == "augmented":
+        return symmetric.by_augmenting, symmetric.AUGMENTED_WORKSPACE_OVER_INPUT
+    batch, n = shape[:-2], min(shape[-2:])
+    route = plan.of_triangles(batch.numel(), n, dtype, vectors, backend.of(device).card)
+    square = (*batch, n, n)
+    on_chip = jacobi.prepare(route, square, column_major_strides(square), dtype, device, vectors)
+    return functools.partial(tall.decompose, of_triangle=on_chip), tall.WORKSPACE_OVER_INPUT
 
 
 def _complete(A: Tensor) -> Decomposition:
@@ -57,7 +61,7 @@ def _prepare(
         return _complete
     if route.kernel:
         return jacobi.prepare(route, shape, strides, dtype, device, vectors)
-    pipeline, workspace = _PIPELINES[route.name]
+    pipeline, workspace = _pipeline(route.name, shape, dtype, device, vectors)
     if chunked := _in_chunks(shape, dtype, device, job, workspace):
         return chunked
     return lambda A: pipeline(A, vectors) if m >= n else of_transpose(pipeline(A.mT, vectors))

@@ -16,31 +16,52 @@ from batchfact._runtime.scalar import SCALARS
 # Of a thread's columns of A and V. The rest of its registers work out the rotations.
 MOST_TILE_BYTES = 576
 LONGEST_SIDE_FOR_A_THREAD = 16
+MOST_COLUMNS_FOR_A_THREAD = 6  # its sweep is unrolled, and a longer one is slow to fetch
 
 # The short side of each bucket, and the seats that share its columns: four or six to each.
 SEATS = {4: 1, 8: 2, 12: 2, 16: 4, 24: 4, 32: 8, 48: 8, 64: 16}
 LONG_SIDES = (16, 32, 64)  # of the buckets that are not square
 LARGEST_ON_CHIP = 64
+SMALLEST_TO_SPREAD = 33  # below this, the host takes longer than the kernel
 
 
-def _team(m: int, n: int, dtype: torch.dtype, vectors: bool) -> Team:
+def _team(m: int, n: int, dtype: torch.dtype, vectors: bool, most_bytes: int) -> Team:
     """The fewest threads that hold the bucket: each of a seat works out all its angles."""
 
     def fits(team: Team) -> bool:
         entries = ceil_div(m, team.cols) + vectors * ceil_div(n, team.cols)
-        return team.size > 1 and entries * n // team.rows * dtype.itemsize <= MOST_TILE_BYTES
+        return team.size > 1 and entries * n // team.rows * dtype.itemsize <= most_bytes
 
     return next(filter(fits, (Team(SEATS[n], threads) for threads in (1, 2, 4, 8, 16))))
 
 
-def _on_chip(m: int, n: int, is_wide: bool, dtype: torch.dtype, vectors: bool) -> Route:
+def _on_chip(
+    m: int,
+    n: int,
+    is_wide: bool,
+    dtype: torch.dtype,
+    vectors: bool,
+    most_bytes: int = MOST_TILE_BYTES,
+) -> Route:
     is_wide = is_wide and vectors
     tile_bytes = (m + n) * n * dtype.itemsize
-    if m <= LONGEST_SIDE_FOR_A_THREAD and tile_bytes <= MOST_TILE_BYTES:
+    if (
+        m <= LONGEST_SIDE_FOR_A_THREAD
+        and tile_bytes <= most_bytes
+        and n <= MOST_COLUMNS_FOR_A_THREAD
+    ):
         return jacobi.route(m, n, is_wide, dtype, vectors, lone_thread(m * n * dtype.itemsize))
     cols = next(bucket for bucket in SEATS if bucket >= n)
     rows = next(bucket for bucket in (cols, *LONG_SIDES) if bucket >= max(m, cols))
-    return jacobi.route(rows, cols, is_wide, dtype, vectors, _team(rows, cols, dtype, vectors))
+    return jacobi.route(
+        rows, cols, is_wide, dtype, vectors, _team(rows, cols, dtype, vectors, most_bytes)
+    )
+
+
+def of_triangles(count: int, n: int, dtype: torch.dtype, vectors: bool, card: Card) -> Route:
+    """For the route "tall". With multiprocessors to spare, twice the threads end sooner."""
+    is_spread = count <= card.multiprocessors and n >= SMALLEST_TO_SPREAD
+    return _on_chip(n, n, False, dtype, vectors, MOST_TILE_BYTES // (2 if is_spread else 1))
 
 
 def plan(rows: int, cols: int, dtype: torch.dtype, vectors: bool, card: Card) -> Route:

@@ -1,22 +1,19 @@
 """The SVD of a tall matrix from that of its triangle R, and the rest of a complete U."""
 
-from collections.abc import Callable
-
 from torch import Tensor
 
 from batchfact._blas.product import multiply
 from batchfact._linalg.qr import driver as qr
-from batchfact._linalg.svd.job import Decomposition, Job
+from batchfact._linalg.svd.job import Decomposer, Decomposition
 
 # Q, with QR's own workspace and then with R and its factors.
 WORKSPACE_OVER_INPUT = 4
 
 
-def decompose(
-    A: Tensor, vectors: bool, of_square: Callable[[Tensor, Job], Decomposition]
-) -> Decomposition:
+def decompose(A: Tensor, vectors: bool, of_triangle: Decomposer) -> Decomposition:
+    """`of_triangle` takes column-major matrices."""
     Q, R = qr.factor(A, "reduced" if vectors else "r")
-    small_u, S, Vh, info = results = of_square(R, "reduced" if vectors else "values")
+    small_u, S, Vh, info = results = of_triangle(R.mT.contiguous().mT)
     return (multiply(small_u.mT, Q.mT).mT, S, Vh, info) if vectors else results
 
 

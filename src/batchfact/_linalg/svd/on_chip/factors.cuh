@@ -29,8 +29,8 @@ DEVICE T sum_in_runs(int count, Term term) {
 template <typename T, int W_ROWS, int V_ROWS, int N, bool VECTORS, bool SOLO>
 struct SvdFactors {
   T scaled[VECTORS || !SOLO ? N : 1][W_ROWS | 1];  // the vectors that are W's columns, scaled
-  T rotated[VECTORS ? N : 2][V_ROWS | 1];          // and those that are V's
-  T values[N], work[SOLO ? (3 * N | 1) - N : 3 * N + 1];
+  T rotated[VECTORS ? N : 1][V_ROWS | 1];          // and those that are V's
+  T values[N], work[(3 * N | 1) - N];
 };
 
 template <typename T, int W_ROWS, int V_ROWS, int N, bool VECTORS, class Team>

@@ -58,8 +58,7 @@ struct FullRank {
     for (int r = 0; r < Qr::R; ++r) {
       side[0][r] = team.col_of(r) < m ? __ldg(b + team.col_of(r) * stride) : T(0);
     }
-#pragma unroll 1
-    for (int k = 0; k < n; ++k) qr.reflect_again(side, k);
+    qr.template apply_q<true>(side, n);
 #pragma unroll
     for (int r = 0; r < Qr::R; ++r) {
       if (team.row == 0 && team.col_of(r) < N) y[team.col_of(r)] = side[0][r];

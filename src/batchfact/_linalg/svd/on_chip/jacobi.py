@@ -48,8 +48,8 @@ def _factors_bytes(m: int, n: int, dtype: torch.dtype, vectors: bool, team: Team
     is_solo = team.size == 1
     w_rows, v_rows = (m, n) if is_solo else (n, m)
     scaled = (n if vectors or not is_solo else 1) * (w_rows | 1)
-    rotated = (n if vectors else 2) * (v_rows | 1)
-    return (scaled + rotated + ((3 if is_solo else 4) * n | 1)) * dtype.itemsize
+    rotated = (n if vectors else 1) * (v_rows | 1)
+    return (scaled + rotated + (3 * n | 1)) * dtype.itemsize
 
 
 def route(m: int, n: int, is_wide: bool, dtype: torch.dtype, vectors: bool, team: Team) -> Route:

@@ -7,10 +7,18 @@
 #include "_device/reflector.cuh"
 #include "_linalg/svd/on_chip/factors.cuh"
 
+// Integers in the same order as the numbers, which are not negative.
+DEVICE int leading_bits(float x) { return __float_as_int(x); }
+DEVICE int leading_bits(double x) { return __double2hiint(x); }
+
 template <typename T, int M, int N, bool VECTORS, class Team>
 struct PivotedQr {
   using Factors = SvdFactors<T, N, M, N, VECTORS, Team::kSolo>;
   static constexpr int C = N / Team::kRows, R = ceil_div(M, Team::kCols);
+  // Steps go in phases, each of which finishes a few tile rows. The rows before `top` are skipped,
+  // and only the phase's own are compared with the step.
+  static constexpr int kPhaseRows = 4, kPhaseSteps = kPhaseRows * Team::kCols;
+  static constexpr int kPhases = ceil_div(N, kPhaseSteps);
   using Tile = T[C][R];
 
   Seats<T, N, Team>& seats;
@@ -21,77 +29,118 @@ struct PivotedQr {
   DEVICE PivotedQr(Seats<T, N, Team>& seats, Factors& shared)
       : seats(seats), team(seats.team), shared(shared) {}
 
-  // The pivot column of step k, as it was then. With no vectors, only two are kept.
-  DEVICE T* pivot_column(int k) { return shared.rotated[VECTORS ? k : k % 2]; }
+  DEVICE T* reflector(int k) { return shared.rotated[k]; }
   DEVICE T& tau(int k) { return shared.work[k]; }
-  DEVICE T& tail_scale(int k) { return shared.work[N + k]; }
-  DEVICE T* spare() { return shared.work + 2 * N; }  // N entries
+  DEVICE T* spare() { return shared.work + N; }  // N entries
   // Once it is factored: the triangle, and which of its columns is column j of A.
   DEVICE T& r(int i, int j) { return shared.scaled[i][j]; }
   DEVICE int place_of(int j) const { return int(shared.values[j]); }
 
-  // The first of the columns left that is longest from row k down.
-  DEVICE int choose_pivot(const Tile& a, int k) {
+  // Calls step(k, top) for each k below n, in rising or falling order.
+  template <bool RISING, class Step>
+  DEVICE static void for_each_step(int n, Step step) {
+#pragma unroll
+    for (int count = 0; count < kPhases; ++count) {
+      const int phase = RISING ? count : kPhases - 1 - count;
+      const int begin = phase * kPhaseSteps, end = smaller(begin + kPhaseSteps, n);
+#pragma unroll 1
+      for (int k = begin; k < end; ++k) step(RISING ? k : begin + end - 1 - k, phase * kPhaseRows);
+    }
+  }
+
+  DEVICE bool is_from(int k, int r, int top) const {
+    return r >= top + kPhaseRows || (r >= top && team.col_of(r) >= k);
+  }
+
+  // The column that is longest from row k down, or the first of several that nearly are.
+  DEVICE int choose_pivot(const Tile& a, int k, int top) {
+    constexpr int kLast = 63;  // a column's number takes the low bits of its key
+    static_assert(N <= kLast + 1);
     T squares[C] = {};
 #pragma unroll
     for (int r = 0; r < R; ++r) {
 #pragma unroll
       for (int c = 0; c < C; ++c) {
-        if (team.col_of(r) >= k) squares[c] = fma(a[c][r], a[c][r], squares[c]);
+        if (is_from(k, r, top)) squares[c] = fma(a[c][r], a[c][r], squares[c]);
       }
     }
     seats.sum(squares);
-    T most = -1;
-    int column = N;
+    int best = -1;
 #pragma unroll
     for (int c = 0; c < C; ++c) {
-      if (step_of[c] == N && squares[c] > most) most = squares[c], column = team.row_of(c);
+      const int key = (leading_bits(squares[c]) | kLast) - team.row_of(c);
+      best = larger(best, step_of[c] == N ? key : -1);
     }
-    return int(-team.column_max(-float(most == team.column_max(most) ? column : N)));
+#pragma unroll
+    for (int step = 1; step < Team::kRows; step *= 2) {
+      best = larger(best, __shfl_xor_sync(kAllLanes, best, step));
+    }
+    return kLast - (best & kLast);
   }
 
-  DEVICE void publish(const Tile& a, int pivot, int k) {
+  // Gives every seat the pivot column's tail below row k, and returns the thread's part of its
+  // head.
+  DEVICE T share_pivot(const Tile& a, int pivot, int k, int top, T (&tail)[R]) {
 #pragma unroll
-    for (int c = 0; c < C; ++c) {
-      if (team.row_of(c) != pivot) continue;
-      step_of[c] = k;
-#pragma unroll
-      for (int r = 0; r < R; ++r) {
-        if (team.col_of(r) < M) pivot_column(k)[team.col_of(r)] = a[c][r];
-      }
-    }
-    team.sync();
-  }
-
-  DEVICE void read_tail(T (&tail)[R], int k) {
+    for (int c = 0; c < C; ++c) step_of[c] = team.row_of(c) == pivot ? k : step_of[c];
+    T head = 0;
 #pragma unroll
     for (int r = 0; r < R; ++r) {
-      const int i = team.col_of(r);
-      tail[r] = i > k && i < M ? pivot_column(k)[i] : T(0);
+      if (r < top) continue;
+      T entry = 0;  // by products: of selects the compiler makes an index, and spills the tile
+#pragma unroll
+      for (int c = 0; c < C; ++c) entry = fma(T(team.row_of(c) == pivot), a[c][r], entry);
+      entry = team.from_row(entry, unsigned(pivot) % Team::kRows);
+      if (r < top + kPhaseRows) head = team.col_of(r) == k ? entry : head;
+      tail[r] = is_from(k + 1, r, top) ? entry : T(0);
     }
+    return head;
   }
 
-  // `v` enters as the tail of the pivot column.
   template <int COLUMNS>
-  DEVICE void reflect(T (&a)[COLUMNS][R], T (&v)[R], int k, T tau, T tail_scale) {
-#pragma unroll
-    for (int r = 0; r < R; ++r) v[r] = team.col_of(r) == k ? T(1) : v[r] * tail_scale;
+  DEVICE void reflect(T (&a)[COLUMNS][R], const T (&v)[R], T tau, int top) {
     T dots[COLUMNS];
 #pragma unroll
-    for (int c = 0; c < COLUMNS; ++c) dots[c] = own_dot(v, a[c]);
+    for (int c = 0; c < COLUMNS; ++c) dots[c] = own_dot(v, a[c], top);
     seats.sum(dots);
 #pragma unroll
     for (int c = 0; c < COLUMNS; ++c) {
 #pragma unroll
-      for (int r = 0; r < R; ++r) a[c][r] = fma(-tau * dots[c], v[r], a[c][r]);
+      for (int r = 0; r < R; ++r) {
+        if (r >= top) a[c][r] = fma(-tau * dots[c], v[r], a[c][r]);
+      }
     }
   }
 
-  template <int COLUMNS>
-  DEVICE void reflect_again(T (&a)[COLUMNS][R], int k) {
+  DEVICE void clear_column(Tile& a, int k, int top) {
     T v[R];
-    read_tail(v, k);
-    reflect(a, v, k, tau(k), tail_scale(k));
+    const T own_head = share_pivot(a, choose_pivot(a, k, top), k, top, v);
+    T sums[2] = {own_head, own_dot(v, v, top)};
+    seats.sum(sums);
+    const T head = sums[0], tail_squares = sums[1], squares = fma(head, head, tail_squares);
+    const bool has_tail = tail_squares > 0 && squares > JacobiRotation<T>::kLeastSquares;
+    const ReflectorScalars<T> scalars(head, squares, has_tail);
+#pragma unroll
+    for (int r = 0; r < R; ++r) {
+      if (r < top) continue;
+      v[r] = r < top + kPhaseRows && team.col_of(r) == k ? T(1) : v[r] * scalars.tail_scale;
+      if (VECTORS && team.row == 0 && team.col_of(r) < M) reflector(k)[team.col_of(r)] = v[r];
+    }
+    if (team.rank == 0) tau(k) = scalars.tau;
+    reflect(a, v, scalars.tau, top);
+  }
+
+  // Multiplies by Q', or by Q.
+  template <bool TRANSPOSED, int COLUMNS>
+  DEVICE void apply_q(T (&a)[COLUMNS][R], int n) {
+    for_each_step<TRANSPOSED>(n, [&](int k, int top) {
+      T v[R];
+#pragma unroll
+      for (int r = 0; r < R; ++r) {
+        if (r >= top) v[r] = team.col_of(r) < M ? reflector(k)[team.col_of(r)] : T(0);
+      }
+      reflect(a, v, tau(k), top);
+    });
   }
 
   DEVICE void measure(const Tile& a, T (&squares)[C]) {
@@ -119,19 +168,7 @@ struct PivotedQr {
     measure(a, squares_before);
 #pragma unroll
     for (int c = 0; c < C; ++c) step_of[c] = N;
-#pragma unroll 1
-    for (int k = 0; k < n; ++k) {
-      publish(a, choose_pivot(a, k), k);
-      T v[R];
-      read_tail(v, k);
-      T tail_squares[1] = {own_dot(v, v)};
-      seats.sum(tail_squares);
-      const T head = pivot_column(k)[k], squares = fma(head, head, tail_squares[0]);
-      const bool has_tail = tail_squares[0] > 0 && squares > JacobiRotation<T>::kLeastSquares;
-      const ReflectorScalars<T> scalars(head, squares, has_tail);
-      if (team.rank == 0) tau(k) = scalars.tau, tail_scale(k) = scalars.tail_scale;
-      reflect(a, v, k, scalars.tau, scalars.tail_scale);
-    }
+    for_each_step<true>(n, [&](int k, int top) { clear_column(a, k, top); });
     restore_lengths(a, squares_before);
 #pragma unroll
     for (int c = 0; c < C; ++c) {
@@ -148,8 +185,7 @@ struct PivotedQr {
 
   DEVICE void form_q(Tile& q, int n) {
     seats.set_identity(q, n);
-#pragma unroll 1
-    for (int k = n - 1; k >= 0; --k) reflect_again(q, k);
+    apply_q<false>(q, n);
     T ones[C];
 #pragma unroll
     for (int c = 0; c < C; ++c) ones[c] = 1;

@@ -49,15 +49,15 @@ struct Seats {
   }
 };
 
-// A thread's part of the dot product of two columns.
+// A thread's part of the dot product of two columns, from tile row `top` on.
 template <typename T, int R>
-DEVICE T own_dot(const T (&x)[R], const T (&y)[R]) {
+DEVICE T own_dot(const T (&x)[R], const T (&y)[R], int top = 0) {
   constexpr bool kTwoChains = R > 4;  // for half the latency
   T sums[2] = {};
 #pragma unroll
   for (int r = 0; r < R; ++r) {
     T& sum = sums[kTwoChains ? r % 2 : 0];
-    sum = fma(x[r], y[r], sum);
+    if (r >= top) sum = fma(x[r], y[r], sum);
   }
   return kTwoChains ? sums[0] + sums[1] : sums[0];
 }
