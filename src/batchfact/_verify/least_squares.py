@@ -120,6 +120,15 @@ def _ranks_and_scales_in_one_batch(device: torch.device, precision: Precision) -
     assert_near(batchfact.pinv(A)[0], A[0].mT / 18)
 
 
+@HARD_INPUTS.add(4, 16, 40)
+def _least_squares_with_heavy_weights(n: int, device: torch.device, precision: Precision) -> None:
+    A = torch.randn(2, 3 * n, n, generator=torch.Generator().manual_seed(0))
+    A[:, : n // 2] *= 1e10
+    A, b = A.to(device), A.double().sum(-1).float().to(device)
+    for found in (batchfact.lstsq(A, b, driver="gels"), batchfact.lstsq(A, b, rcond=0)):
+        assert_near(found.solution, 1, eps=1000)
+
+
 @HARD_INPUTS.add(40, 90)
 def _least_squares_with_kahans_matrix(n: int, device: torch.device, precision: Precision) -> None:
     """No diagonal entry is small, with or without pivoting, and yet the rank is n - 1."""

@@ -20,12 +20,13 @@ def route(
         return to_torch("there is no right-hand side")
     way = svd_plan.route(shape, dtype, device, vectors=True)
     if way.kernel and sides <= MOST_FUSED_SIDES:
-        return way
+        # A lone thread does no QR, and its SVD would lose the light rows of a weighted problem.
+        return way if m < n else svd_plan.in_a_team(m, n, dtype, vectors=True)
     if trusts_rank:
         way = qr_plan.route("r", (*shape[:-2], max(m, n), min(m, n)), dtype, device)
         return way if way.is_torch else Route("gels", "a matrix of full rank needs only QR")
     if way.is_torch:
         return way
-    if m < n or way.kernel:
+    if m < n:
         return Route("svd", f"the SVD takes the route '{way.name}', and products do the rest")
     return Route("triangle", f"QR leaves a triangle of order {n}, which decides the rank")

@@ -35,39 +35,35 @@ def _team(m: int, n: int, dtype: torch.dtype, vectors: bool, most_bytes: int) ->
     return next(filter(fits, (Team(SEATS[n], threads) for threads in (1, 2, 4, 8, 16))))
 
 
-def _on_chip(
-    m: int,
-    n: int,
-    is_wide: bool,
-    dtype: torch.dtype,
-    vectors: bool,
-    most_bytes: int = MOST_TILE_BYTES,
+def in_a_team(
+    rows: int, cols: int, dtype: torch.dtype, vectors: bool, most_bytes: int = MOST_TILE_BYTES
 ) -> Route:
-    is_wide = is_wide and vectors
-    tile_bytes = (m + n) * n * dtype.itemsize
-    if (
-        m <= LONGEST_SIDE_FOR_A_THREAD
-        and tile_bytes <= most_bytes
-        and n <= MOST_COLUMNS_FOR_A_THREAD
-    ):
-        return jacobi.route(m, n, is_wide, dtype, vectors, lone_thread(m * n * dtype.itemsize))
-    cols = next(bucket for bucket in SEATS if bucket >= n)
-    rows = next(bucket for bucket in (cols, *LONG_SIDES) if bucket >= max(m, cols))
-    return jacobi.route(
-        rows, cols, is_wide, dtype, vectors, _team(rows, cols, dtype, vectors, most_bytes)
-    )
+    n = next(bucket for bucket in SEATS if bucket >= min(rows, cols))
+    m = next(bucket for bucket in (n, *LONG_SIDES) if bucket >= max(rows, cols, n))
+    team = _team(m, n, dtype, vectors, most_bytes)
+    return jacobi.route(m, n, rows < cols and vectors, dtype, vectors, team)
+
+
+def _on_chip(rows: int, cols: int, dtype: torch.dtype, vectors: bool) -> Route:
+    m, n = max(rows, cols), min(rows, cols)
+    fits = (m + n) * n * dtype.itemsize <= MOST_TILE_BYTES
+    if fits and m <= LONGEST_SIDE_FOR_A_THREAD and n <= MOST_COLUMNS_FOR_A_THREAD:
+        thread = lone_thread(m * n * dtype.itemsize)
+        return jacobi.route(m, n, rows < cols and vectors, dtype, vectors, thread)
+    return in_a_team(rows, cols, dtype, vectors)
 
 
 def of_triangles(count: int, n: int, dtype: torch.dtype, vectors: bool, card: Card) -> Route:
     """For the route "tall". With multiprocessors to spare, twice the threads end sooner."""
-    is_spread = count <= card.multiprocessors and n >= SMALLEST_TO_SPREAD
-    return _on_chip(n, n, False, dtype, vectors, MOST_TILE_BYTES // (2 if is_spread else 1))
+    if count <= card.multiprocessors and n >= SMALLEST_TO_SPREAD:
+        return in_a_team(n, n, dtype, vectors, MOST_TILE_BYTES // 2)
+    return _on_chip(n, n, dtype, vectors)
 
 
 def plan(rows: int, cols: int, dtype: torch.dtype, vectors: bool, card: Card) -> Route:
     m, n = max(rows, cols), min(rows, cols)
     if m <= LARGEST_ON_CHIP:
-        return _on_chip(m, n, rows < cols, dtype, vectors)
+        return _on_chip(rows, cols, dtype, vectors)
     if m > qr_plan.LONGEST_SIDE:
         return to_torch(f"a side of {m} is above the kernels' limit of {qr_plan.LONGEST_SIDE}")
     if n <= LARGEST_ON_CHIP:
