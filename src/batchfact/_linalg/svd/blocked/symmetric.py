@@ -20,12 +20,15 @@ AUGMENTED_WORKSPACE_OVER_INPUT = 25
 
 
 def _left_vectors(W: Tensor, V: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """U, the lengths of the orthogonal columns W = A V, and Vh with the signs that go with them."""
+    """U, the lengths of the orthogonal columns W = A V, and Vh with the signs that go with them.
+
+    As singular values, the lengths are more accurate than the eigenvalues.
+    """
     U, R = qr.factor(W, "reduced")
     diagonal = R.diagonal(dim1=-2, dim2=-1)
     Vh = torch.empty(V.shape, dtype=W.dtype, device=W.device)
     torch.mul(V.mT, torch.where(diagonal < 0, -1, 1).unsqueeze(-1), out=Vh)
-    return U, diagonal, Vh
+    return U, _in_order(diagonal), Vh
 
 
 def _in_order(values: Tensor) -> Tensor:
@@ -41,15 +44,14 @@ def by_gram(A: Tensor, vectors: bool) -> Decomposition:
     wide = A.double()
     # Negated, so that the largest comes first.
     w, V, info = eigh.solve(multiply(wide.mT, wide).neg_(), False, vectors)
-    S = _in_order(w).sqrt_()
     if V is None:
-        return without_vectors(S.float(), info)
+        return without_vectors(_in_order(w).sqrt_().float(), info)
     # U does not depend on the scale, so it is right even where a singular value overflows float32.
-    unit = S[..., :1, None].clamp(min=torch.finfo(A.dtype).tiny)
-    W = multiply(V.mT / unit, wide.mT).mT.float()
+    unit = w[..., :1].abs().sqrt_().clamp_(min=torch.finfo(A.dtype).tiny)
+    W = multiply(V.mT / unit.unsqueeze(-1), wide.mT).mT.float()
     del wide
-    U, _, Vh = _left_vectors(W, V)
-    return U, S.float(), Vh, info
+    U, S, Vh = _left_vectors(W, V)
+    return U, S.mul_(unit), Vh, info
 
 
 def by_augmenting(A: Tensor, vectors: bool) -> Decomposition:
@@ -65,5 +67,4 @@ def by_augmenting(A: Tensor, vectors: bool) -> Decomposition:
     # The vectors of S and -S mix where S is near zero, and their halves are then not orthogonal.
     V, _ = qr.factor(Z[..., :n, :n], "reduced")
     del Z
-    U, diagonal, Vh = _left_vectors(multiply(V.mT, A.mT).mT, V)
-    return U, _in_order(diagonal), Vh, info  # which are more accurate than the eigenvalues
+    return *_left_vectors(multiply(V.mT, A.mT).mT, V), info
