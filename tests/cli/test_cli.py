@@ -133,7 +133,13 @@ def test_a_route_that_fails_on_a_large_batch_gets_a_part(monkeypatch):
 
 @pytest.mark.parametrize(
     ("suite", "counts"),
-    [("contest", [15, 12, 0, 13]), ("small", [13] * 4), ("users", [15, 19, 19, 15])],
+    [
+        ("contest", [15, 12, 0, 13, 0, 0, 0, 0]),
+        ("small", [13] * 4 + [0] * 4),
+        ("users", [15, 19, 19, 15, 0, 0, 0, 0]),
+        ("svd", [0, 0, 0, 0, 20, 0, 0, 0]),
+        ("least-squares", [0, 0, 0, 0, 0, 5, 5, 1]),
+    ],
 )
 def test_suites_are_whole(suite, counts):
     cases = [set(_suites.SUITES[suite](call, torch.device("cpu"))) for call in SUBJECTS]
@@ -180,7 +186,7 @@ def test_loading_a_record_needs_no_extras():
 def test_a_sweep_reports_each_kind_of_cliff():
     def entry(n, ours, theirs):
         times = {"batchfact": {"seconds": ours, "correct": True}, "torch": {"seconds": theirs}}
-        return {"batch": 1, "n": n, "label": f"1x{n}", "measurements": times}
+        return {"batch": 1, "m": n, "n": n, "label": f"1x{n}", "measurements": times}
 
     entries = [
         entry(10, 1, 9),

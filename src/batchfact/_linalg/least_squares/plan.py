@@ -1,0 +1,32 @@
+"""Chooses the route of a least-squares problem."""
+
+from collections.abc import Sequence
+
+import torch
+
+from batchfact._linalg.qr import plan as qr_plan
+from batchfact._linalg.svd import plan as svd_plan
+from batchfact._runtime.route import Route, to_torch
+
+# The kernel takes one right-hand side at a time. More are better off as a product.
+MOST_FUSED_SIDES = 8
+
+
+def route(
+    shape: Sequence[int], sides: int, dtype: torch.dtype, device: torch.device, trusts_rank: bool
+) -> Route:
+    m, n = shape[-2:]
+    if not sides:
+        return to_torch("there is no right-hand side")
+    way = svd_plan.route(shape, dtype, device, vectors=True)
+    if way.kernel and sides <= MOST_FUSED_SIDES:
+        # A lone thread does no QR, and its SVD would lose the light rows of a weighted problem.
+        return way if m < n else svd_plan.in_a_team(m, n, dtype, vectors=True)
+    if trusts_rank:
+        way = qr_plan.route("r", (*shape[:-2], max(m, n), min(m, n)), dtype, device)
+        return way if way.is_torch else Route("gels", "a matrix of full rank needs only QR")
+    if way.is_torch:
+        return way
+    if m < n:
+        return Route("svd", f"the SVD takes the route '{way.name}', and products do the rest")
+    return Route("triangle", f"QR leaves a triangle of order {n}, which decides the rank")
