@@ -8,6 +8,7 @@ import torch
 import batchfact
 from batchfact._linalg.cholesky import plan
 from batchfact._runtime.card import Card
+from batchfact._verify.registry import CONTRACTS
 
 ORDERS = (1, 3, 6, 8, 11, 16, 23, 32, 47, 64, 77, 96, 100, 128)
 RECTANGLES = ((5, 3), (3, 5), (40, 9), (9, 40), (100, 70), (500, 30))
@@ -74,6 +75,18 @@ def stages_without_clusters(dtype: torch.dtype) -> None:
         batchfact.eigvalsh(positive_definite(1, 389 if dtype == torch.float32 else 197, dtype))
 
 
+def uneven(dtype: torch.dtype) -> None:
+    """The ways that only graded and block-diagonal matrices take."""
+    for call, family, n in (
+        *(("eigh", family, n) for family in ("graded@20", "blocks@20") for n in (6, 23, 131)),
+        ("qr", "rows@20", 131),
+        ("householder_product", "difference", 131),
+        ("cholesky", "scaled-12", 131),
+    ):
+        A = CONTRACTS[call].families.generate(family, (2, n, n), dtype)
+        CONTRACTS[call].ours(A.cuda(), "full")
+
+
 def singular_values(dtype: torch.dtype) -> None:
     for m, n in SVD_SHAPES:
         G = random(35 if m <= 8 else 3, m, n, dtype=dtype)
@@ -87,8 +100,10 @@ def singular_values(dtype: torch.dtype) -> None:
         batchfact.svd_ex(A)
 
 
+PARTS = (small, singular_values, blocked, tiles, stages, stages_without_clusters, uneven)
+
 if __name__ == "__main__":
-    for launch in (small, singular_values, blocked, tiles, stages, stages_without_clusters):
+    for launch in PARTS:
         launch(torch.float32)
         launch(torch.float64)
     torch.cuda.synchronize()

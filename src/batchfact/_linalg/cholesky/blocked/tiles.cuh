@@ -102,7 +102,6 @@ struct CholeskyTiles {
 
   DEVICE static void run(const Arguments& problem) {
     const Lane lane;
-    const int batch = problem.layout.count;
     wait_for_previous_kernel();
     if (!problem.has_work()) return;
     if (kTakesGraded && !problem.pass(problem.this_pass).any_graded) return;
@@ -114,7 +113,7 @@ struct CholeskyTiles {
         int* const next = problem.pass(problem.this_pass).next_ticket + kTakesGraded;
         return lane.index == 0 ? atomicAdd(next, 1) : 0;
       });
-      const int matrix = ticket % batch;
+      const int batch = afresh(problem.layout.count), matrix = ticket % batch;
       int row, col;
       if (!order.locate(problem, ticket / batch, row, col)) return;
       if (is_wanted(problem, lane, matrix) &&

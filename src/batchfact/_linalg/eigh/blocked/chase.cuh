@@ -32,6 +32,14 @@ struct Chase {
 
   static constexpr T kLift = kChaseLift<T>;
 
+  // Unless a matrix is graded, a column this small is far below the rounding of its smallest row.
+  // Reflecting such noise would only cost the eigenvectors orthogonality.
+  static constexpr T kNoise =
+      kOperandHeight * kLift * Traits<T>::kEpsilon * Traits<T>::kEpsilon / 32;
+  struct NoiseLevel {
+    T squares;  // in shared memory, since the registers are full
+  };
+
   // What a warp leaves for those beside it. Entries count from the top of its rows.
   struct alignas(16) Outbox {
     Row v;
@@ -112,6 +120,9 @@ struct Chase {
       left[j] *= kLift;
     }
     __syncthreads();
+    if (threadIdx.x == 0) {
+      static_shared<NoiseLevel>().squares = problem.is_graded(matrix) ? T(0) : kNoise * kNoise;
+    }
     for (int i = threadIdx.x; i < (lane.warps + 2) * sizeof(Outbox) / sizeof(T); i += blockDim.x) {
       reinterpret_cast<T*>(outboxes)[i] = 0;
     }
@@ -150,7 +161,9 @@ struct Chase {
     }
 
     const T squares = fma(alpha, alpha, tail_squares);
-    const ReflectorScalars<T> scalars(alpha, squares, has_tail_to_clear(tail_squares, squares));
+    const bool is_noise = squares < static_shared<NoiseLevel>().squares;
+    const bool has_tail = has_tail_to_clear(tail_squares, squares) && !is_noise;
+    const ReflectorScalars<T> scalars(alpha, squares, has_tail);
     const T v = row > 0 ? x * scalars.tail_scale : T(1);
     const T tau = matched_tau(scalars.tau, row > 0 ? v : T(0));
     if (next_block_does(sweep)) link.send(1, kReflector, sweep, {v, tau});
