@@ -164,3 +164,11 @@ def test_choleskys_gradient_past_one_tile_of_the_mirror(n, dtype, device):
 
     ours = gradient(batchfact, A.to(device), G.to(device))
     assert_near(ours, gradient(torch.linalg, A.double(), G.double()), eps=30)
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_halves_in_several_products(upper, device, monkeypatch):
+    monkeypatch.setattr(halves, "_MOST_TERMS", 48)
+    A = sample("cholesky", 8, 200, torch.float64, device) + torch.eye(200, device=device)
+    expected = torch.linalg.solve_triangular(A, A[..., :3].cos(), upper=upper)
+    assert_near(batchfact.solve_triangular(A, A[..., :3].cos(), upper=upper), expected, eps=30)

@@ -115,3 +115,9 @@ def test_graphs_are_dropped_past_their_limit(device, monkeypatch):
     assert set(replay._graphs) != before
     for first, last in zip(results, results[6:], strict=False):
         assert_same(last, first)
+
+
+def test_a_long_solve_whose_terms_share_a_sign(dtype, device):
+    contract = CONTRACTS["solve_triangular"]
+    L = contract.families.generate("heavy@3", (1, 8192, 8192), dtype, device)
+    assert contract.judge(L, contract.ours(L, "full"), "full").holds

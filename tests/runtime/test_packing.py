@@ -51,7 +51,7 @@ def swapped(fields):
         (swapped, "jitter of PackedProblem"),
         (lambda x: x | {"jitter": int}, "jitter of PackedProblem"),
         (lambda x: dict(list(x.items())[:-1]), "size of PackedProblem"),
-        (lambda x: x | {"table": Annotated[int, changed(cholesky.Table, swapped)]}, "leaves of"),
+        (lambda x: x | {"table": Annotated[int, changed(cholesky.Table, swapped)]}, "operands of"),
     ],
 )
 def test_python_and_cpp_must_agree(change, words):

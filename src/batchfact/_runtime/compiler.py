@@ -97,6 +97,9 @@ def compile_kernel(kernel: Kernel, architecture: str) -> Compiled:
     )
     try:
         options = [option.encode() for option in _options(architecture)]
+        # Beside a driver NVRTC has a cache of its own, and what comes from that has no log.
+        if (dump_folder() or _is_on("BATCHFACT_LOG_COMPILES")) and version() >= (12, 9):
+            options.append(b"--no-cache")
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = _output(program, "ProgramLog").decode(errors="replace").rstrip("\0")
         if failed:

@@ -44,8 +44,8 @@ struct Totals {
   static constexpr int kRunsInTile = Product::kFragments / Product::kDepth;
   // Equal runs cost up to eps / 2 each in a whole total, and as much after one large term in a
   // group. These counts keep that to 6 and 8 of the contract's 10 eps. `tiles.py` has the first
-  // too.
-  static constexpr int kMostWithoutGroups = 12, kGroup = 16;
+  // too. Large tiles add more rounding of their own, so their groups are shorter.
+  static constexpr int kMostWithoutGroups = 12, kGroup = TILE == 128 ? 14 : 16;
 
   char* const& places;  // in the table of addresses
   const int tiles;      // to the left
