@@ -1,4 +1,4 @@
-"""Cholesky, QR and symmetric eigendecomposition of batches of matrices on NVIDIA GPUs."""
+"""Cholesky, QR, eigh, SVD and least squares on batches of matrices on NVIDIA GPUs."""
 
 from batchfact import leaderboard, symmetric
 from batchfact._api import saved as _saved
