@@ -30,10 +30,11 @@ struct EighJacobi {
   }
 
   // Each entry is held against the two diagonal entries that it joins (Demmel and Veselic), so a
-  // small part of the matrix converges as if it stood alone. Beside a zero, the floor ends it.
-  DEVICE static bool is_negligible(const Matrix& a, int i, int j) {
+  // small part of the matrix converges as if it stood alone. Beside a zero, the floor ends it:
+  // an entry is negligible when this is at most the floor's square.
+  DEVICE static T excess(const Matrix& a, int i, int j) {
     const T of_row = fabs(a[i][i]) * (kTolerance * kTolerance);
-    return a[i][j] * a[i][j] <= fma(of_row, fabs(a[j][j]), kFloor * kFloor);
+    return fma(a[i][j], a[i][j], -of_row * fabs(a[j][j]));
   }
 
   // The smaller of the two rotations that clear entry (q, p). A negligible entry is only dropped:
@@ -43,7 +44,7 @@ struct EighJacobi {
     const T squares = fma(half_gap, half_gap, off * off);
     const T radius = squares * inverse_root(squares);
     const T ratio = off * quick_reciprocal(half_gap + copysign(radius, half_gap));
-    const T tangent = is_negligible(a, q, p) ? T(0) : ratio;
+    const T tangent = excess(a, q, p) > kFloor * kFloor ? ratio : T(0);
     const T cosine = inverse_root(fma(tangent, tangent, T(1))), sine = tangent * cosine;
 
     a[p][p] = fma(-tangent, off, a[p][p]);
@@ -72,15 +73,15 @@ struct EighJacobi {
   }
 
   DEVICE static bool is_diagonal(const Matrix& a) {
-    bool all = true;
+    T largest = 0;
 #pragma unroll
     for (int i = 1; i < N; ++i) {
 #pragma unroll
       for (int j = 0; j < N; ++j) {
-        if (j < i) all &= is_negligible(a, i, j);
+        if (j < i) largest = fmax(largest, excess(a, i, j));
       }
     }
-    return all;
+    return largest <= kFloor * kFloor;
   }
 
   DEVICE static void swap_if(bool swap, T& x, T& y) {
