@@ -131,6 +131,30 @@ def checked_reflectors(
     raise RuntimeError(f"batchfact.{call}: {problem}")
 
 
+def _broadcast(
+    call: str, A: torch.Tensor, B: torch.Tensor, a_name: str, b_name: str
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Matrices and their right-hand sides, of one dtype and device, with one batch shape."""
+    same = A.shape[:-2] == B.shape[:-2]
+    pairs = () if same else itertools.zip_longest(A.shape[-3::-1], B.shape[-3::-1], fillvalue=1)
+    batches = list(pairs)[::-1]
+    if any(one != other and one != 1 and other != 1 for one, other in batches):
+        problem = (
+            f"has batch dimensions {tuple(B.shape[:-2])}, "
+            f"which do not broadcast with {a_name}'s {tuple(A.shape[:-2])}"
+        )
+    elif B.dtype != A.dtype:
+        problem = f"has dtype {B.dtype}, but {a_name} has {A.dtype}"
+    elif B.device != A.device:
+        problem = f"is on device {B.device}, but {a_name} is on {A.device}"
+    elif same:
+        return A, B
+    else:
+        batch = [other if one == 1 else one for one, other in batches]
+        return A.expand(*batch, *A.shape[-2:]), B.expand(*batch, *B.shape[-2:])
+    raise RuntimeError(f"batchfact.{call}: {b_name} {problem}")
+
+
 def checked_system(
     call: str, A: torch.Tensor, B: torch.Tensor, left: bool
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -138,25 +162,9 @@ def checked_system(
     A = checked_matrices(call, A, "full", "the triangle", square=True)
     B = checked_matrices(call, B, "full", "the right-hand side")
     n, length = A.shape[-1], B.shape[-2 if left else -1]
-    same = A.shape[:-2] == B.shape[:-2]
-    pairs = () if same else itertools.zip_longest(A.shape[-3::-1], B.shape[-3::-1], fillvalue=1)
-    batches = list(pairs)[::-1]
-    if length != n:
-        problem = f"has {length} {'rows' if left else 'columns'}, but the triangle has order {n}"
-    elif any(one != other and one != 1 and other != 1 for one, other in batches):
-        problem = (
-            f"has batch dimensions {tuple(B.shape[:-2])}, "
-            f"which do not broadcast with the triangle's {tuple(A.shape[:-2])}"
-        )
-    elif B.dtype != A.dtype:
-        problem = f"has dtype {B.dtype}, but the triangle has {A.dtype}"
-    elif B.device != A.device:
-        problem = f"is on device {B.device}, but the triangle is on {A.device}"
-    elif same:
-        return A, B
-    else:
-        batch = [other if one == 1 else one for one, other in batches]
-        return A.expand(*batch, n, n), B.expand(*batch, *B.shape[-2:])
+    if length == n:
+        return _broadcast(call, A, B, "the triangle", "the right-hand side")
+    problem = f"has {length} {'rows' if left else 'columns'}, but the triangle has order {n}"
     raise RuntimeError(f"batchfact.{call}: the right-hand side {problem}")
 
 
@@ -184,23 +192,10 @@ def checked_least_squares(
     is_vector = b.ndim == 1 or b.shape == A.shape[:-1]
     B = b.unsqueeze(-1) if is_vector else b
     B = B.float() if B.dtype in _HALF_DTYPES else B
-    batches = list(zip(A.shape[:-2], B.shape[:-2], strict=False))
     if not 0 <= A.ndim - b.ndim <= 1 or B.ndim != A.ndim:
         problem = f"of shape {tuple(b.shape)} is neither matrices nor vectors for {tuple(A.shape)}"
     elif B.shape[-2] != A.shape[-2]:
         problem = f"has {B.shape[-2]} rows, but input has {A.shape[-2]}"
-    elif any(one != other and one != 1 and other != 1 for one, other in batches):
-        problem = (
-            f"has batch dimensions {tuple(B.shape[:-2])}, "
-            f"which do not broadcast with the input's {tuple(A.shape[:-2])}"
-        )
-    elif B.dtype != A.dtype:
-        problem = f"has dtype {B.dtype}, but input has {A.dtype}"
-    elif B.device != A.device:
-        problem = f"is on device {B.device}, but input is on {A.device}"
-    elif A.shape[:-2] == B.shape[:-2]:
-        return A, B, is_vector
     else:
-        batch = [other if one == 1 else one for one, other in batches]
-        return A.expand(*batch, -1, -1), B.expand(*batch, -1, -1), is_vector
+        return *_broadcast("lstsq", A, B, "input", "b"), is_vector
     raise RuntimeError(f"batchfact.lstsq: b {problem}")
