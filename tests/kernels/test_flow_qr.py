@@ -102,3 +102,16 @@ def test_fast_turns_rough_once_few_enough_rows_are_left(rough, device):
 def test_fast_is_not_rough_on_sparse_columns_behind_dense_ones(rough, device):
     A = torch.cat([sample("qr", 1, 32, m=452) / 452, torch.eye(452)[None, :, :228]], -1).to(device)
     assert_contract("geqrf", A, batchfact.geqrf(A, precision="fast"), "full")
+
+
+@pytest.mark.parametrize(("m", "n"), [(200, 160), (1061, 160)], ids=["block", "cluster"])
+@pytest.mark.parametrize("size", [1, 2**-8], ids=["accurate", "rough"])
+def test_fast_makes_no_reflectors_of_what_underflow_left(m, n, size, rough, device):
+    A = torch.ones(1, m, n, device=device)
+    A[..., 32:] *= size
+    results = batchfact.geqrf(A, precision="fast")
+    assert_contract("geqrf", A, results, "fast")
+    assert not results.tau[:, 96:128].any()
+
+    A[..., ::2, 127] *= 1 + 2.0**-16  # a remainder that is small, but no noise
+    assert batchfact.geqrf(A, precision="fast").tau[:, 96:128].any()

@@ -86,10 +86,15 @@ struct QrFlow {
     const bool has_panel = task.strip < args.panels;
     const bool is_tall =
         FlowTop::is_worth_trying(problem.m - task.strip * kPanel, args.most_growth);
-    if (has_panel && is_tall && !is_plain && FlowPanel<Task>{c}.factor()) return;
+    bool is_noise = false;
+    if (has_panel && is_tall && !is_plain) {
+      const FlowPanel<Task> own{c};
+      if (own.factor()) return;
+      is_noise = args.drops_noise && own.is_noise(feed.is_rough(panel - 1));
+    }
     c.store(panel, task.groups - 1);
     if (panel < end) Detour::take_panels(args, task.matrix, task.strip, panel);
-    if (has_panel) Detour::factor(args, task.matrix, task.strip);
+    if (has_panel) Detour::factor(args, task.matrix, task.strip, is_noise);
   }
 
   // The test of `probe.cuh` allows for errors in all the rows, but a panel leaves none above

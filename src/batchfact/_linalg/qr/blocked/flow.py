@@ -32,6 +32,7 @@ class _Arguments(Struct):
     parts: int
     is_fast: bool
     most_growth: int
+    drops_noise: bool
     packed_at: int
     layout: PackedLayout
 
@@ -78,6 +79,7 @@ def factor(problem: Problem, layout: Layout) -> Step:
         parts=parts,
         is_fast=problem.is_fast,
         most_growth=_most_growth(problem),
+        drops_noise=problem.has_loose_panels,
         packed_at=_packed_at(problem),
         layout=layout.packed,
     )

@@ -63,14 +63,31 @@ struct FlowDetour {
     c.store(factors);
   }
 
-  __attribute__((noinline)) static void factor(const FlowArguments& args, int matrix, int panel) {
+  DEVICE static void clear_tails(const Task& task) {
+    const int m = task.problem.m, first = task.strip * kPanel;
+#pragma unroll 1
+    for (int j = first + task.lane.warp; j < first + kPanel; j += Task::kWarps) {
+      float* const column = task.problem.factors(task.matrix) + j * m;
+#pragma unroll 1
+      for (int i = j + 1 + task.part * kWarpSize + task.lane.index; i < m;
+           i += task.parts * kWarpSize) {
+        column[i] = 0;
+      }
+    }
+  }
+
+  __attribute__((noinline)) static void factor(const FlowArguments& args, int matrix, int panel,
+                                               bool is_noise) {
     const Task task{args, matrix, panel};
     const QrProblem<float>& problem = args.problem;
     Factoring& shared = *dynamic_shared<Factoring>();
     const PanelArguments<float> of_panel = {problem, 0, panel, task.parts};
     task.sync();
     const Gram gram{of_panel, task.lane, matrix, task.part, shared.of_gram, shared.source, false};
-    if (!gram.factor()) {
+    if (is_noise) {
+      clear_tails(task);
+      gram.keep();
+    } else if (!gram.factor()) {
       Householder::factor(of_panel, matrix, false, shared.of_householder, shared.source);
     }
     const FlowPacker<Task> packer{task};

@@ -187,6 +187,14 @@ struct FlowPanel {
     return found;
   }
 
+  // Whether a refused panel is only what the updates lost to fp16's underflow: of its entries, or
+  // in a rough one of Y. That is all that stays of columns which repeat earlier ones.
+  DEVICE bool is_noise(bool was_rough) const {
+    constexpr float kLeast = 0x1p-24f;
+    const float most = kLeast * kLeast * (was_rough ? a.kUnit * a.kUnit : task.problem.m);
+    return !__any_sync(kAllLanes, !(shared.total.entry(lane.index, lane.index) <= most));
+  }
+
   // Returns whether it has factored the panel.
   DEVICE bool factor() const {
     const FlowTop top{lane, shared.top, find_gram()};

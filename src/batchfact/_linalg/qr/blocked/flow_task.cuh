@@ -10,7 +10,7 @@ struct FlowArguments {
   QrProblem<float> problem;
   int64 batch;
   int64 panels;  // that it factors, each whole. Later strips only take these
-  int64 parts, is_fast, most_growth;
+  int64 parts, is_fast, most_growth, drops_noise;
   int64 packed_at;  // in the table's `spans`, in entries. The counters come first
   Layout layout;
 };
