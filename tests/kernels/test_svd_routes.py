@@ -204,3 +204,10 @@ def test_the_reference_of_least_squares_is_right_on_equal_entries(m, n):
     solution = (torch.full_like(A.mT[..., :1], 0.3 / n), torch.ones(1), B)
     assert CONTRACTS["lstsq"].errors(A, solution, False)["solution"] < 2 * eps
     assert CONTRACTS["pinv"].errors(A, (A.mT / (m * n),), False)["inverse"] < 2 * eps
+
+
+@pytest.mark.parametrize("n", [64, 97])
+def test_the_reference_of_singular_values_is_right_where_they_fit_float32(n):
+    A, S = torch.ones(1, n, n, dtype=torch.float64), torch.zeros(1, n, dtype=torch.float64)
+    S[0, 0] = n
+    assert CONTRACTS["svdvals"].errors(A, (S,), False)["values"] < torch.finfo(A.dtype).eps

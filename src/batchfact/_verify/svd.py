@@ -10,7 +10,7 @@ from torch import Tensor
 
 import batchfact
 from batchfact._torch.arguments import Precision
-from batchfact._verify import qr, structured
+from batchfact._verify import exact, qr, structured
 from batchfact._verify.contract import Contract, by_lapack
 from batchfact._verify.draw import Draw, Family
 from batchfact._verify.errors import Errors, frobenius, orthogonality, ratio, unit_of, unless
@@ -20,6 +20,7 @@ from batchfact._verify.scalars import is_single, rounded
 
 # Over the largest singular value. Rounding couples two that are further apart by under an eps.
 _CLUSTER_GAP = 1e-11
+_LEAST_ERROR_IN_SINGLE = 1e-12
 
 
 def _orthonormal(draw: Draw, rows: int, cols: int) -> Tensor:
@@ -117,7 +118,7 @@ def _errors(A: Tensor, results: Sequence[Tensor], fast: bool) -> Errors:
 def reference_factors(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """LAPACK's U, S and V, after a step of Newton and Schulz on the vectors."""
     U, S, Vh = (x.to(A.device) for x in torch.linalg.svd(A.cpu(), full_matrices=False))
-    U, V = (Q - Q @ (Q.mH @ Q - torch.eye(S.shape[-1]).to(Q)) / 2 for Q in (U, Vh.mH))
+    U, V = (Q - Q @ exact.residual(Q.mH, Q, torch.eye(S.shape[-1]).to(Q)) / 2 for Q in (U, Vh.mH))
     return U, S, V
 
 
@@ -129,7 +130,7 @@ def _refined_values(A: Tensor) -> Tensor:
     U, S, V = reference_factors(A)
     starts = -S.diff(prepend=S[..., :1]) > _CLUSTER_GAP * S[..., :1]
     cluster, centre = starts.cumsum(-1), torch.where(starts, S, S[..., :1]).cummin(-1).values
-    M = U.mH @ (A @ V) - centre.diag_embed()
+    M = exact.residual(U.mH, exact.product(A, V), centre.diag_embed().to(U))
     blocks = torch.where(cluster.unsqueeze(-1) == cluster.unsqueeze(-2), (M + M.mH) / 2, 0)
     # Small shifts keep the blocks' eigenvalues apart and in order.
     shifts = -4 * S.shape[-1] * _CLUSTER_GAP * S[..., :1] * cluster
@@ -140,9 +141,15 @@ def _refined_values(A: Tensor) -> Tensor:
 
 def _errors_of_values(A: Tensor, results: Sequence[Tensor], fast: bool) -> Errors:
     (S,), unit = results, unit_of(A)
+
+    def error_from(reference: Tensor) -> Tensor:
+        return ratio((S / unit[..., 0] - reference).abs().amax(-1), reference[..., 0])
+
+    # Results in float64 can fit float32 too, as those of all ones do. Their errors give them away.
     is_rough = is_single(A) and is_single(S)
-    exact = torch.linalg.svdvals((A / unit).cpu()).to(S) if is_rough else _refined_values(A / unit)
-    error = ratio((S / unit[..., 0] - exact).abs().amax(-1), exact[..., 0])
+    error = error_from(torch.linalg.svdvals((A / unit).cpu()).to(S)) if is_rough else None
+    if error is None or error.max() < _LEAST_ERROR_IN_SINGLE:
+        error = error_from(_refined_values(A / unit))
     return {"values": unless(_is_disordered(S), error)}
 
 
