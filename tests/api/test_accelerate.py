@@ -222,10 +222,24 @@ def test_a_solve_with_no_derivative_keeps_torchs_layout_and_error(system, A):
     assert names(handle.taken.elements()) == ["solve"] * 2
 
 
+@pytest.mark.parametrize(
+    "view", [lambda A: A, lambda A: A[0].mT, lambda A: (A + 1j * A.flip(-1)).conj()]
+)
+def test_a_slogdet_with_no_derivative_is_ours(view, A):
+    expected = torch.linalg.slogdet(view(A))
+    with batchfact.accelerate() as handle:
+        found = torch.linalg.slogdet(view(A))
+    assert type(found) is type(expected)
+    assert_same(found, batchfact.slogdet(view(A)))
+    torch.testing.assert_close(found, expected)
+    assert names(handle.taken.elements()) == ["slogdet"]
+
+
 def test_the_operators_that_have_shortcuts_can_still_be_traced(A):
     class Model(torch.nn.Module):
         def forward(self, x):
-            return torch.linalg.solve(torch.linalg.cholesky(x), x)
+            scale = torch.linalg.slogdet(x).logabsdet[..., None, None]
+            return torch.linalg.solve(torch.linalg.cholesky(x), x) / scale
 
     large = sample("cholesky", 2, 64, torch.float64, A.device)
 

@@ -1,7 +1,7 @@
 """Sends torch's own factorizations to batchfact, by replacing their kernels in the dispatcher.
 
 Autograd, `torch.func` and `torch.compile` all work above those kernels, so they stay torch's.
-`shortcuts.py` has the two exceptions.
+`shortcuts.py` has the exceptions.
 """
 
 import collections

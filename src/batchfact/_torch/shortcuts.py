@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from batchfact._linalg.lu import driver as lu
 from batchfact._linalg.triangular.plan import SMALLEST_FOR_PRODUCT
 from batchfact._runtime import alarm, torch_private
 from batchfact._runtime.tensors import hides_memory, needs_dispatcher
@@ -72,6 +73,18 @@ def _solve(A: Tensor, B: Tensor, left: bool = True) -> Offer:
     return name, route, prepare
 
 
+def _slogdet(A: Tensor) -> Offer:
+    """Nor need they here."""
+    name, route, _ = overrides.OF_OPERATOR[torch_private.ATEN_SLOGDET](A)
+    kind = (A.shape, A.stride(), A.dtype, A.device)
+
+    def prepare(fast: bool) -> Run:
+        determinant = lu.prepare("determinant", *kind, False)
+        return lambda A: determinant(A)[1:3]
+
+    return name, route, prepare
+
+
 SHORTCUTS = (
     Shortcut(
         "linalg_cholesky_ex",
@@ -80,4 +93,5 @@ SHORTCUTS = (
         _cholesky,
     ),
     Shortcut("linalg_solve", frozenset({"solve"}), _suits_solve, _solve),
+    Shortcut("linalg_slogdet", frozenset({"slogdet"}), lambda A: not needs_dispatcher(A), _slogdet),
 )
