@@ -34,6 +34,7 @@ TEAMS = {
     112: Team(16, 16),
     128: Team(16, 16),
 }
+COMPLEX_TEAMS = TEAMS | {64: Team(8, 16)}
 
 # The error of the chase grows as the root of n, and LAPACK's more slowly.
 # float32 goes further where the chase can be undone in double.
@@ -95,7 +96,7 @@ MOST_WAVES_BY_MAIL = 2
 def plan(n: int, dtype: torch.dtype, vectors: bool, card: Card) -> Route:
     if n <= LARGEST_FOR_JACOBI[dtype]:
         return jacobi.route(n, dtype, vectors)
-    for bucket, team in TEAMS.items():
+    for bucket, team in (COMPLEX_TEAMS if dtype.is_complex else TEAMS).items():
         fits = tridiagonal.shared_bytes(bucket, dtype, vectors, team) <= card.shared_bytes
         if n <= bucket and fits:
             return tridiagonal.route(bucket, dtype, vectors, team)

@@ -38,6 +38,7 @@ def prepare(
             header="_linalg/cholesky/on_chip/jittered.cuh",
             c_type=kernel.c_type.replace("CholeskyInRegisters", "JitteredInRegisters"),
             arguments=Arguments,
+            resident_blocks=1,
         )
     of_plain = registers.Arguments(layout=layout.packed, upper=upper)
     arguments = Arguments(plain=of_plain, retries=retries, first_jitter=first)

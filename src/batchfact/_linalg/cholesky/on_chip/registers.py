@@ -25,7 +25,9 @@ class Arguments(Struct):
 def route(bucket: int, dtype: torch.dtype, team: Team) -> Route:
     c_type = f"CholeskyInRegisters<{SCALARS[dtype].c_type}, {bucket}, {team.c_type}>"
     header = "_linalg/cholesky/on_chip/registers.cuh"
-    kernel = Kernel("batchfact_cholesky", header, c_type, Arguments, team.block)
+    # The largest tile would take 163 registers. Held to 128, it is a fifth faster.
+    resident = 512 // team.block if (bucket, dtype) == (64, torch.complex64) else 1
+    kernel = Kernel("batchfact_cholesky", header, c_type, Arguments, team.block, 0, resident)
     reason = f"a matrix of order up to {bucket} fits in the registers of {team}"
     return Route(team.name, reason, kernel, team.per_block)
 
