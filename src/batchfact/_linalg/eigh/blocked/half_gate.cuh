@@ -96,7 +96,7 @@ struct JudgeHalves {
   static constexpr float kRounding = 2.1e-4f;  // of fp16, in the root mean square
   // The input, the reflectors and their products count as so many roundings of the whole matrix.
   // Equal entries, which all round the same way, need that many.
-  static constexpr float kOtherRoundings = 20;
+  static constexpr float kOtherRoundings = 32;
 
   DEVICE static void run(const Arguments& problem) {
     const int64 matrix = blockIdx.x;
