@@ -1,5 +1,6 @@
 """What the runtime asks of the CUDA driver, seen through a driver that only takes notes."""
 
+import ctypes
 import itertools
 import threading
 from types import SimpleNamespace
@@ -49,6 +50,7 @@ def noted(monkeypatch):
             return SUCCESS, int(arguments[1].gridDimX <= state.cluster)
         answers = {
             "cuStreamIsCapturing": [state.capturing],
+            "cuGraphGetRootNodes": [["root"], 1],
             "cuStreamGetId": [state.stream],
             "cuStreamGetCtx_v2": [1, state.green],
             "cuCtxFromGreenCtx": ["green"],
@@ -111,7 +113,19 @@ def test_a_graph_is_built_once_for_each_stream_and_never_in_a_capture(noted):
     run([1])
     assert (noted.count("cuLaunchKernelEx"), noted.count("cuGraphLaunch")) == (3, 0)
     replay._graphs.clear()
-    assert noted.count("cuGraphExecDestroy") == 2
+    assert (noted.count("cuGraphExecDestroy"), noted.count("cuGraphDestroy")) == (2, 2)
+
+
+def test_a_replay_gives_its_addresses_to_the_graphs_first_node(noted):
+    (run,) = programs(1)
+    run([1]), run([2])
+    noted.calls.clear()
+    run([3])
+    *_, (setting, (_, node, filling)), (launching, _), _ = noted.calls
+    assert (setting, node, launching) == ("cuGraphExecKernelNodeSetParams", "root", "cuGraphLaunch")
+    arguments = ctypes.c_void_p.from_address(int(filling.kernelParams)).value
+    assert (ctypes.c_int64 * 3).from_address(arguments)[1:] == [3, 0]
+    assert not noted.count("cuLaunchKernel")
 
 
 def test_a_step_aside_forks_from_the_main_stream_and_is_joined(noted):

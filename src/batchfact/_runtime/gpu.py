@@ -181,7 +181,7 @@ class Gpu:
     def runner(self, steps: Sequence[Step], slots: int) -> Runner:
         self._ensure_loaded([fill_table(slots), *(step.kernel for step in steps)])
         launches = Launches(steps, self._functions, can_start_early=self.card.capability >= (9, 0))
-        fill = self.launcher(fill_table(slots))
+        fill = replay.Fill(self._functions[fill_table(slots)], self.launcher(fill_table(slots)))
         program = replay.Program(launches, fill, self._tables, self._index)
 
         def run(addresses: Sequence[int]) -> None:

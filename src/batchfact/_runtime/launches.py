@@ -88,7 +88,8 @@ class Launches:
         if side_is_busy:
             _make_wait(main, side)
 
-    def instantiate(self, table: int) -> Any:
+    def capture(self, table: int, fill: Callable[[Any], None]) -> Any:
+        """A graph, for the caller to destroy. Its root is what `fill` launches on a stream."""
         api, doing = driver(), "building a graph"
         # Most steps aside are off the critical path, so the others go first when both are ready.
         priority = 0 if any(step.keeps_pace for step in self._steps) else -1
@@ -96,9 +97,8 @@ class Launches:
             mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
             check(api.cuStreamBeginCapture(main, mode), doing)
             try:
+                fill(main)
                 self._launch_overlapped(table, main, side)
             finally:
                 captured = api.cuStreamEndCapture(main)
-        flags = api.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY
-        with _owned(check(captured, doing), api.cuGraphDestroy) as graph:
-            return check(api.cuGraphInstantiate(graph, flags), doing)
+        return check(captured, doing)

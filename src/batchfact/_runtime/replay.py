@@ -1,15 +1,16 @@
 """Runs a program on a GPU: plainly at first, and from its second call on as a CUDA graph.
 
-A graph holds no tensors, only the address of a small table that one launch fills before each
-replay. So results and workspace are fresh from torch's allocator on every call. A graph only saves
-time: where there is no room or no memory for one, the launches stay plain.
+A graph holds no tensors. Its first launch fills a small table with the addresses that each replay
+gives it, so results and workspace are fresh from torch's allocator on every call. A graph only
+saves time: where there is no room or no memory for one, the launches stay plain.
 """
 
 import collections
+import ctypes
 import itertools
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -27,9 +28,11 @@ RUNS_TO_EARN_A_PLACE = 16
 _TABLE_BYTES = 1 << 18  # of all a GPU's, which is enough for a thousand streams
 
 
-class _Table(NamedTuple):
-    address: int
-    lock: threading.Lock  # threads that share a stream share its table
+class Fill(NamedTuple):
+    """The kernel that fills a table."""
+
+    function: Any
+    launch: Launcher
 
 
 class Tables:
@@ -40,29 +43,57 @@ class Tables:
         # kept. And all at once, so that later calls ask the driver for none.
         self._free = int(check(driver().cuMemAlloc(_TABLE_BYTES), "making tables"))
         self._end = self._free + _TABLE_BYTES
-        self._of_stream: dict[tuple[int, int], _Table] = {}
+        self._of_stream: dict[tuple[int, int], int] = {}
 
-    def of(self, stream_id: int, slots: int) -> _Table | None:
+    def of(self, stream_id: int, slots: int) -> int | None:
         size = 8 * program.table_size(slots)
         if (stream_id, size) not in self._of_stream and self._free + size <= self._end:
-            self._of_stream[stream_id, size] = _Table(self._free, threading.Lock())
+            self._of_stream[stream_id, size] = self._free
             self._free += size
         return self._of_stream.get((stream_id, size))
 
 
-def _destroy(executable: Any) -> None:
+def _destroy(destroy: Callable[[Any], Any], handle: Any) -> None:
     with beside_captures():
-        driver().cuGraphExecDestroy(executable)  # which lets a graph that is running finish
+        destroy(handle)  # which lets a graph that is running finish
 
 
 class _Graph:
-    def __init__(self, launches: Launches, table: _Table, stream: Any) -> None:
-        self.table, self.last_run = table, 0
+    def __init__(self, launches: Launches, fill: Any, table: int, slots: int, stream: Any) -> None:
+        api, doing = driver(), "building a graph"
+        self._table, self.last_run = table, 0
+        self._lock = threading.Lock()  # threads that share a stream share its graphs
+        self._arguments = ctypes.create_string_buffer(program.table_arguments(table, [0] * slots))
+        self._parameters = ctypes.c_void_p(ctypes.addressof(self._arguments))  # an array of one
+        threads, parameters = program.table_size(slots), ctypes.addressof(self._parameters)
+        self._filling = node = api.CUDA_KERNEL_NODE_PARAMS()
+        node.func, node.kernelParams, node.blockDimX = fill, parameters, threads
+        node.gridDimX = node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1
+
+        def launch_fill(on: Any) -> None:
+            check(api.cuLaunchKernel(fill, 1, 1, 1, threads, 1, 1, 0, on, parameters, 0), doing)
+
         with beside_captures():
-            self.executable = launches.instantiate(table.address)
-            weakref.finalize(self, _destroy, self.executable).atexit = False
+            # A node is named by its place in the captured graph, so that one stays too.
+            captured = self._owning(launches.capture(table, launch_fill), api.cuGraphDestroy)
+            check(roots := api.cuGraphGetRootNodes(captured, 1), doing)
+            flags = api.CUgraphInstantiate_flags.CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY
+            executable = check(api.cuGraphInstantiate(captured, flags), doing)
+            self._root = roots[1][0]
+            self._executable = self._owning(executable, api.cuGraphExecDestroy)
             # Its first launch would otherwise take the memory.
-            check(driver().cuGraphUpload(self.executable, stream), "uploading a graph")
+            check(api.cuGraphUpload(executable, stream), "uploading a graph")
+
+    def _owning(self, handle: Any, destroy: Callable[[Any], Any]) -> Any:
+        weakref.finalize(self, _destroy, destroy, handle).atexit = False
+        return handle
+
+    def run(self, stream: Any, addresses: Sequence[int]) -> None:
+        api, executable, doing = driver(), self._executable, "launching a graph"
+        with self._lock:
+            self._arguments.raw = program.table_arguments(self._table, addresses)
+            check(api.cuGraphExecKernelNodeSetParams(executable, self._root, self._filling), doing)
+            check(api.cuGraphLaunch(executable, stream), doing)
 
 
 _graphs: collections.OrderedDict[tuple["Program", int], _Graph] = collections.OrderedDict()
@@ -77,7 +108,7 @@ def _passing_table(size: int, index: int) -> torch.Tensor:
 class Program:
     """Each run needs the stream's context to be current."""
 
-    def __init__(self, launches: Launches, fill: Launcher, tables: Tables, index: int) -> None:
+    def __init__(self, launches: Launches, fill: Fill, tables: Tables, index: int) -> None:
         self._launches, self._fill, self._tables, self._index = launches, fill, tables, index
         self._runs_to_wait, self._has_had_graph = 1, False
         self._misses: collections.deque[int] = collections.deque(maxlen=RUNS_TO_EARN_A_PLACE)
@@ -102,8 +133,10 @@ class Program:
         self._runs_to_wait -= 1
         if self._runs_to_wait >= 0 or not (table := self._tables.of(stream_id, slots)):
             return None
+        if not self._has_place():
+            return None
         try:
-            return _Graph(self._launches, table, stream) if self._has_place() else None
+            return _Graph(self._launches, self._fill.function, table, slots, stream)
         except DriverOutOfMemoryError:
             self._runs_to_wait = RUNS_TO_EARN_A_PLACE
             return None
@@ -120,17 +153,15 @@ class Program:
 
     def run_plainly(self, stream: Any, addresses: Sequence[int]) -> None:
         table = _passing_table(program.table_size(len(addresses)), self._index)
-        self._fill(1, program.table_arguments(table.data_ptr(), addresses))
+        self._fill.launch(1, program.table_arguments(table.data_ptr(), addresses))
         self._launches.launch(table.data_ptr(), stream)
 
     def run(self, stream: Any, addresses: Sequence[int]) -> None:
         is_captured = check(driver().cuStreamIsCapturing(stream), "looking at the stream")
         if is_captured or (graph := self._graph(stream, len(addresses))) is None:
             self.run_plainly(stream, addresses)
-            return
-        with graph.table.lock:
-            self._fill(1, program.table_arguments(graph.table.address, addresses))
-            check(driver().cuGraphLaunch(graph.executable, stream), "launching a graph")
+        else:
+            graph.run(stream, addresses)
 
 
 def forget_all() -> None:
