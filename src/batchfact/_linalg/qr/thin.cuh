@@ -157,6 +157,7 @@ struct ThinQr {
     const double squares = fma(alpha, alpha, tail_squares);
     const ReflectorScalars<double> own(alpha, squares, has_tail_to_clear(tail_squares, squares));
     const double projection = fma(dot, own.tail_scale, entry_of(heads, j));
+    __syncwarp();  // `reflect` reads earlier scalars in pairs, and so the place of this one too
     if (j < N) shared.gram[k][j] = projection, shared.weights[k][j] = own.tau * projection;
     if (j > 0) return;
     shared.taus[k] = own.tau, shared.betas[k] = own.beta, shared.tail_scales[k] = own.tail_scale;
