@@ -169,6 +169,12 @@ def test_the_chase_leaves_a_dominant_diagonal_alone(dtype, device):
     assert verdict.error < 1.5
 
 
+def test_one_stage_does_not_round_a_dominant_diagonal_at_every_step(dtype, device):
+    """That gives 10 eps here, and grows as the root of the order. LAPACK's has 4 or 5."""
+    A = sample("eigh", 1, 256, dtype, device, "ramp-from-zero@2.5e-09")
+    assert CONTRACTS["eigvalsh"].judge(A, [batchfact.eigvalsh(A)], "full").error < 5
+
+
 @pytest.mark.parametrize("call", ["eigh", "eigvalsh"])
 def test_the_contract_sees_a_wrong_small_block(call):
     A = torch.tensor([[[1e8, 0, 0], [0, 1, 0.9], [0, 0.9, 1]]])

@@ -21,7 +21,7 @@ from batchfact._linalg.eigh.blocked import pipeline, resident
 from batchfact._linalg.eigh.blocked.problem import Frame, Schedule, Table
 from batchfact._linalg.qr.blocked.problem import Streaming, StripShape
 from batchfact._runtime import backend, chunks, workspace
-from batchfact._runtime.layout import Layout, dense_strides
+from batchfact._runtime.layout import Layout, dense_strides, round_up
 from batchfact._verify.registry import CONTRACTS
 
 SMALL_CARD = replace(H100, capability=(8, 6), multiprocessors=28, shared_bytes=99 << 10)
@@ -227,7 +227,8 @@ def test_plans_fit_the_card_and_four_times_the_input(card, dtype):
 
 def test_frames_reach_order_zero_and_leave_room_for_static_shared_memory(dtype):
     for frame in plan.FRAMES[dtype]:
-        assert resident.shared_bytes(frame, dtype) + 2048 <= plan.SHARED_BYTES_FOR_FRAMES
+        static = 4 * round_up(frame.order, 256) + (4096 if frame.uses_mail else 512)
+        assert resident.shared_bytes(frame, dtype) + static <= plan.SHARED_BYTES_FOR_FRAMES
         assert plan.frames(1, frame.order, dtype, H100)[-1].next_order == 0
     assert not plan.frames(1, 2048, dtype, replace(H100, multiprocessors=114))
 

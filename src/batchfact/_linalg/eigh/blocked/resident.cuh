@@ -7,6 +7,9 @@
 // that product y and the head's column a. As A v = a + y / (the head of v), each works out the new
 // v, w and x for itself, and the norm of x is not waited for.
 //
+// The input's diagonal is kept apart, and the entries there hold only what it gains. In a nearly
+// diagonal matrix, every step would otherwise round the eigenvalues anew.
+//
 // The Tile says where the entries lie, and does the pass and the exchange: `resident_triangle.cuh`
 // or `resident_columns.cuh`. Rows and columns count within a *frame* of kOrder, whose last ones are
 // the matrix's last. Each *phase* of steps has its own code, without the rows above its TOP.
@@ -40,6 +43,7 @@ struct ReduceResident {
     // These are here since the registers are full.
     T noise;
     T *reflectors, *taus, *couplings;
+    int diagonal[K][kResidentThreads];  // its leading words: there is no room for more
   };
 
   const Arguments& args;
@@ -57,6 +61,14 @@ struct ReduceResident {
     return (k + 1) * kResidentThreads <= kOrder || index(k) < kOrder;
   }
 
+  DEVICE static int leading_word(float x) { return __float_as_int(x); }
+  DEVICE static int leading_word(double x) { return __double2hiint(x); }
+  DEVICE static T of_word(int word) {
+    if constexpr (Traits<T>::kIsSingle) return __int_as_float(word);
+    return __hiloint2double(word, 0);
+  }
+  DEVICE T kept_apart(int k) const { return of_word(shared.diagonal[k][threadIdx.x]); }
+
   // How far an entry is below the diagonal.
   DEVICE int depth(int r, int c) const {
     return tile.row(0) - tile.column(0) + (r * Tile::kRowStep - Tile::column_offset(c));
@@ -68,16 +80,36 @@ struct ReduceResident {
     return address_in(args.problem.table->vectors) + matrix * 3 * args.problem.n + origin();
   }
 
+  DEVICE const T* input() const {
+    return address_in(args.problem.table->qr.input) + args.layout.offset(matrix);
+  }
+  // The first row that is read. A matrix with NaN or Inf becomes zero.
+  DEVICE int first_read() const { return args.problem.info(matrix) == kSolved ? begin() : kOrder; }
+
+  DEVICE static T scaled(T entry, const Scaling<T>& scaling, bool shifts) {
+    return fma(entry * inverse_binade(scaling.unit), scaling.height * kLift<T>,
+               shifts ? -scaling.shift * kLift<T> : T(0));
+  }
+
+  DEVICE void load_diagonal() const {
+    const int64 stride = args.layout.row_stride + args.layout.col_stride;
+#pragma unroll 1
+    for (int k = 0; k < K; ++k) {
+      T entry = 0;
+      if (const int i = origin() + index(k); first_read() <= index(k) && index(k) < kOrder)
+        entry = scaled(input()[i * stride], args.problem.scalings(matrix)[i], true);
+      shared.diagonal[k][threadIdx.x] = leading_word(entry);
+    }
+  }
+
   DEVICE void load_matrix(bool from_input) {
     const LargeProblem<T>& problem = args.problem;
-    const T* const input = address_in(problem.table->qr.input) + args.layout.offset(matrix);
     const int64 down = from_input ? args.layout.row_stride : 1;
     const int64 across = from_input ? args.layout.col_stride : problem.n;
     const int64 i = origin() + tile.row(0), j = origin() + tile.column(0);
-    const T* const corner = from_input ? input : rest();
+    const T* const corner = from_input ? input() : rest();
     const T *lower = corner + i * down + j * across, *upper = corner + j * down + i * across;
-    // A matrix with NaN or Inf becomes zero.
-    const int first = problem.info(matrix) == kSolved ? begin() : kOrder;
+    const int first = first_read();
     const int least_down = first - tile.row(0), least_across = first - tile.column(0);
 #pragma unroll
     for (int c = 0; c < C; ++c) {
@@ -117,8 +149,8 @@ struct ReduceResident {
         if (r < Tile::first_row(c)) continue;
         const bool shifts = !Tile::is_below(r, c) && depth(r, c) == 0;
         T& entry = tile.entry(r, c);
-        entry = fma(entry * inverse_binade(scaling.unit), scaling.height * kLift<T>,
-                    shifts ? -scaling.shift * kLift<T> : T(0));
+        const T whole = scaled(entry, scaling, shifts);
+        entry = shifts ? whole - of_word(leading_word(whole)) : whole;
       }
     }
   }
@@ -134,6 +166,7 @@ struct ReduceResident {
       shared.couplings = problem.coupling(matrix) + origin();
       tile.use_mail(address_in(problem.table->mail) + args.mail_offset, matrix);
     }
+    load_diagonal();
     load_matrix(from_input);
 #pragma unroll
     for (int k = 0; k < K; ++k) {
@@ -155,7 +188,8 @@ struct ReduceResident {
       store_if(is_left, vectors() + i, v[k]);
       store_if(is_left, vectors() + n + i, w[k]);
       store_if(is_left, vectors() + 2 * n + i, x[k]);
-      store_if(Tile::part() == 0 && begin() <= i && i < kEnd, diagonal + i, x[k] / kLift<T>);
+      store_if(Tile::part() == 0 && begin() <= i && i < kEnd, diagonal + i,
+               (x[k] + kept_apart(k)) / kLift<T>);
     }
     T* const corner = rest() + int64(origin() + tile.column(0)) * n + origin() + tile.row(0);
 #pragma unroll
@@ -239,7 +273,8 @@ struct ReduceResident {
     for_entries<TOP>([&](int k) {
       const auto [product, a] = letters[k];
       const bool is_live = head <= index(k) && is_in_frame(k);
-      const T whole = at_once(scalars.tau * fma(product, scalars.tail_scale, a));
+      const T gained = fma(product, scalars.tail_scale, a);
+      const T whole = at_once(scalars.tau * fma(kept_apart(k), v[k], gained));
       w[k] = is_live ? whole : T(0);
       x[k] = is_live ? a : x[k];
       dot = fma(v[k], w[k], dot);
