@@ -1,6 +1,7 @@
 """`batchfact bench` and `batchfact doctor`, as a user runs them."""
 
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,6 +15,7 @@ from batchfact.bench._subjects import SUBJECTS
 from batchfact.cli import _bench, main
 
 RESULTS = Path(__file__).parents[2] / "docs" / "results"
+RELEASED = Path(__file__).with_name("bench-198044a.json")
 TINY = ["bench", "--shape", "4x5"]
 
 
@@ -220,7 +222,7 @@ def test_loading_a_record_needs_no_extras():
     program = (
         f"import sys; sys.path[:0] = {sys.path!r}\n"
         "sys.modules.update(scipy=None, matplotlib=None, tqdm=None, numpy=None)\n"
-        f"from batchfact.cli import main; main(['bench', '--load', {str(RESULTS / 'rbf.json')!r}])"
+        f"from batchfact.cli import main; main(['bench', '--load', {str(RELEASED)!r}])"
     )
     assert "vendor" in subprocess.check_output([sys.executable, "-c", program], text=True)
 
@@ -259,8 +261,11 @@ def test_means_are_given_for_each_dtype_and_over_all_calls():
 
 
 @pytest.mark.parametrize("path", sorted(RESULTS.glob("*.json")), ids=lambda path: path.name)
-def test_the_published_records_open(path, capsys):
+def test_the_published_records_open_and_the_manual_owns_up_to_their_cliffs(path, capsys):
     assert main(["bench", "--load", str(path)]) == 0
     printed = capsys.readouterr().out
     assert "x the best vendor route" in printed
-    assert "cliff" not in printed
+    manual = (RESULTS.parent / "performance.md").read_text()
+    call = path.stem.removeprefix("sweep-")
+    in_manual = re.findall(rf"^\| `{call}` \| (between .*?) \|", manual, re.MULTILINE)
+    assert re.findall(r"cliff (.*)", printed) == (in_manual if call != path.stem else [])
