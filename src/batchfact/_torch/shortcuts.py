@@ -74,7 +74,7 @@ def _solve(A: Tensor, B: Tensor, left: bool = True) -> Offer:
 
 
 def _slogdet(A: Tensor) -> Offer:
-    """Nor need they here."""
+    """With no derivative to come, it takes A as it is, and stores no factors."""
     name, route, _ = overrides.OF_OPERATOR[torch_private.ATEN_SLOGDET](A)
     kind = (A.shape, A.stride(), A.dtype, A.device)
 
