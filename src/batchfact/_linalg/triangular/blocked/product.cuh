@@ -44,16 +44,8 @@ struct TimesTranspose {
 
   template <class To>
   DEVICE static void fetch(To& slab, const T* matrix, const Layout& layout, int top, int column) {
-    const int n = layout.rows;
-    const T* const corner = matrix + top * layout.row_stride + column * layout.col_stride;
-    const int64 between = BY_ROWS ? layout.row_stride : layout.col_stride;
-    const int64 step = BY_ROWS ? layout.col_stride : layout.row_stride;
-    const auto start = [=, count = n - (BY_ROWS ? top : column)](int line, bool& present) {
-      present = line < count;
-      return corner + unsigned(line) * between;
-    };
-    slab.template fetch<kThreads>(
-        threadIdx.x, lines_of(start, corner, between, step, n - (BY_ROWS ? column : top), n));
+    slab.template fetch<kThreads>(threadIdx.x,
+                                  lines_from<BY_ROWS>(matrix, layout, layout.rows, top, column));
   }
 
   DEVICE static void store(const Lane& lane, Sums& sums, T factor, T* X, int n, int top, int left) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "_device/lane.cuh"
+#include "_device/tile.cuh"
 
 // Part of a matrix in global memory, as lines of entries.
 template <class Start>
@@ -20,6 +21,19 @@ DEVICE Lines<Start> lines_of(Start start, const T* corner, int64 between, int64 
                              int n) {
   const bool aligned = (int64(corner) / int(sizeof(T)) | between | n) % (16 / int(sizeof(T))) == 0;
   return {start, step, length, aligned && step == 1, between < step};
+}
+
+// The rows or the columns of a matrix of order n, from one of its entries on.
+template <bool BY_ROWS, typename T>
+DEVICE auto lines_from(const T* matrix, const Layout& layout, int n, int top, int column) {
+  const T* const corner = matrix + top * layout.row_stride + column * layout.col_stride;
+  const int64 between = BY_ROWS ? layout.row_stride : layout.col_stride;
+  const int64 step = BY_ROWS ? layout.col_stride : layout.row_stride;
+  const auto start = [=, count = n - (BY_ROWS ? top : column)](int line, bool& present) {
+    present = line < count;
+    return corner + unsigned(line) * between;
+  };
+  return lines_of(start, corner, between, step, n - (BY_ROWS ? column : top), n);
 }
 
 template <typename T, int ROWS, bool BY_ROWS>

@@ -62,15 +62,8 @@ struct SolveStrips {
   DEVICE void fetch(Stage& stage, int top, int column, bool is_own) const {
     const Layout &of_t = problem.of_triangles, &of_b = problem.of_sides,
                  &of_x = problem.of_solutions;
-    const T* const corner = triangle + top * of_t.row_stride + column * of_t.col_stride;
-    const int64 between = BY_ROWS ? of_t.row_stride : of_t.col_stride;
-    const int64 step = BY_ROWS ? of_t.col_stride : of_t.row_stride;
-    const auto start = [=, count = n - (BY_ROWS ? top : column)](int line, bool& present) {
-      present = line < count;
-      return corner + unsigned(line) * between;
-    };
-    stage.triangle.template fetch<kThreads>(
-        threadIdx.x, lines_of(start, corner, between, step, n - (BY_ROWS ? column : top), n));
+    stage.triangle.template fetch<kThreads>(threadIdx.x,
+                                            lines_from<BY_ROWS>(triangle, of_t, n, top, column));
     if (has_sides) {
       stage.sides[lane.warp].template fetch<kWarpSize>(
           lane.index, sides_of(is_own ? given : solved, is_own ? of_b.row_stride : of_x.row_stride,
