@@ -6,7 +6,7 @@
 // rest of V is then a triangular solve, row by row.
 //
 // A test on each matrix decides whether the result is as good as Householder's. One that fails it
-// is left untouched, for `streamed.cuh`.
+// is left untouched for `streamed.cuh`, whose counters are cleared here.
 #pragma once
 
 #include "_linalg/qr/blocked/gram.cuh"
@@ -15,10 +15,16 @@
 template <typename T>
 struct ReconstructArguments {
   GramArguments<T> gram;
-  int64 verdicts, triangles;  // where they start in the scratch
+  int64 verdicts, triangles, counters;  // where they start in the scratch
 
   DEVICE double& accepted(int64 matrix) const {
     return address_in(gram.problem.table->scratch)[verdicts + matrix];
+  }
+
+  DEVICE void clear_counters(int64 matrix) const {
+    int* const all = reinterpret_cast<int*>(address_in(gram.problem.table->scratch) + counters);
+    for (int i = threadIdx.x; i <= gram.parts; i += blockDim.x)
+      all[matrix * (1 + gram.parts) + i] = 0;
   }
 
   DEVICE double* u(int64 matrix) const {
@@ -82,6 +88,7 @@ struct ReconstructTop {
         has_clear_tail<T>(tau) && is_well_conditioned<T>(growth, squared_length[j]);
     const bool accepted = !__syncthreads_or(inside && !is_sound);
     if (threadIdx.x == 0) args.accepted(matrix) = accepted;
+    if (!accepted) args.clear_counters(matrix);
     if (!accepted || !inside) return;
     *entry = top;
     args.u(matrix)[i * problem.triangle_order() + j] = u;  // with its diagonal inverted

@@ -1,9 +1,11 @@
-// Householder QR of a panel of any height, as LAPACK's geqr2. It takes one step a column, and
-// each step is a launch unless the panel's blocks are a cluster.
+// Householder QR of a panel of any height, as LAPACK's geqr2. It takes one step a column.
 //
-// Step k applies reflector k to the block's rows, and leaves in the scratch the block's share of
-// the next column's products with all later ones. Step -1 does only the second half, and step
-// -2 finds each column's largest entry: products are summed in double, in units of those.
+// Step k applies reflector k to a part of the rows, and leaves in the scratch that part's share of
+// the next column's products with all later ones. Step -1 does only the second half, and step -2
+// finds each column's largest entry: products are summed in double, in units of those.
+//
+// Blocks take tickets for the parts, step by step, and wait until all have finished the step
+// before.
 #pragma once
 
 #include "_device/reflector.cuh"
@@ -13,8 +15,8 @@ template <typename T, int WARPS>
 struct StreamedPanel {
   struct Arguments {
     QrProblem<T> problem;
-    int64 panel, parts, first_step, end_step;
-    int64 verdicts;  // where the scratch says which matrices are done already, or -1
+    int64 panel, parts;
+    int64 verdicts, counters;  // where `reconstruct.cuh` has left them in the scratch
   };
 
   // A remainder with squares this small, against its column's largest entry, is dropped.
@@ -36,6 +38,7 @@ struct StreamedPanel {
     Row of_warp[WARPS], scale;
     double tail_scale;
     T weight[kPanel], beta;
+    int ticket;
   };
 
   // Every warp's value for each column, joined.
@@ -96,30 +99,36 @@ struct StreamedPanel {
     return tau;
   }
 
-  DEVICE static void step(const Arguments& args, int64 matrix, int k) {
+  DEVICE static T* corner_of(const Arguments& args, int64 matrix) {
+    return args.problem.factors(matrix) + args.panel * kPanel * (args.problem.m + 1);
+  }
+
+  DEVICE static void measure(const Arguments& args, int64 matrix, Scratch scratch, int part) {
+    const int64 m = args.problem.m;
+    const int count = args.problem.reflectors_in(args.panel), rows = m - args.panel * kPanel;
+    const T* const corner = corner_of(args, matrix);
+    Row largest = {};
+    for (int i = part * blockDim.x + threadIdx.x; i < rows; i += scratch.parts * blockDim.x) {
+#pragma unroll
+      for (int j = 0; j < kPanel; ++j) {
+        if (j < count) largest[j] = fmax(largest[j], double(fabs(corner[j * m + i])));
+      }
+    }
+    publish(Lane(), largest, scratch.largest()[part],
+            [](double x, double y) { return fmax(x, y); });
+  }
+
+  DEVICE static void step(const Arguments& args, int64 matrix, Scratch scratch, int part, int k) {
     const QrProblem<T>& problem = args.problem;
     const Lane lane;
-    const int parts = args.parts, part = blockIdx.x % parts;
+    const int parts = scratch.parts;
     const int64 m = problem.m;
     const int count = problem.reflectors_in(args.panel), rows = m - args.panel * kPanel;
     const auto add = [](double x, double y) { return x + y; };
     const auto max = [](double x, double y) { return fmax(x, y); };
-    double* const all_scratch = address_in(problem.table->scratch);
-    const Scratch scratch = {reinterpret_cast<Row*>(all_scratch) + matrix * (2 + 3 * parts), parts};
-    T* const corner = problem.factors(matrix) + args.panel * kPanel * (m + 1);
+    T* const corner = corner_of(args, matrix);
     const int first_row = part * blockDim.x + threadIdx.x, row_step = parts * blockDim.x;
     Shared& shared = static_shared<Shared>();
-
-    Row sums = {};
-    if (k == -2) {
-      for (int i = first_row; i < rows; i += row_step) {
-#pragma unroll
-        for (int j = 0; j < kPanel; ++j) {
-          if (j < count) sums[j] = fmax(sums[j], double(fabs(corner[j * m + i])));
-        }
-      }
-      return publish(lane, sums, scratch.largest()[part], max);
-    }
 
     const double unit = binade(over_parts(lane, scratch.largest(), parts, max));
     const double dot = k < 0 ? 0 : over_parts(lane, scratch.products(k), parts, add);
@@ -136,6 +145,7 @@ struct StreamedPanel {
 
     // Volatile, or the compiler would hold all of these in registers across the loop.
     const volatile Shared& latest = shared;
+    Row sums = {};
 #pragma unroll 1
     for (int i = first_row; i < rows; i += row_step) {
       if (i < k) continue;
@@ -160,17 +170,41 @@ struct StreamedPanel {
     publish(lane, sums, scratch.products(k + 1)[part], add);
   }
 
+  // The counters are of the tickets, and then of each part's finished steps.
+  DEVICE static void take_steps(const Arguments& args, int64 matrix, Scratch scratch,
+                                int* counters) {
+    const int steps = 2 + args.problem.reflectors_in(args.panel);
+    int& ticket = static_shared<Shared>().ticket;
+#pragma unroll 1
+    while (true) {
+      if (threadIdx.x == 0) ticket = atomicAdd(counters, 1);
+      __syncthreads();
+      const int earlier = ticket / scratch.parts, part = ticket % scratch.parts;
+      if (earlier >= steps) return;
+#pragma unroll 1
+      for (int other = threadIdx.x; other < scratch.parts; other += blockDim.x) {
+        const int* const counter = counters + 1 + other;
+        for (int seen; (seen = load_acquire(counter)) < earlier;) wait_for_change(counter, seen);
+      }
+      __syncthreads();
+      if (earlier == 0) {
+        measure(args, matrix, scratch, part);
+      } else {
+        step(args, matrix, scratch, part, earlier - 2);
+      }
+      __syncthreads();
+      if (threadIdx.x == 0) raise_release(counters + 1 + part, earlier + 1);
+    }
+  }
+
   DEVICE static void run(const Arguments& args) {
-    const int64 matrix = blockIdx.x / unsigned(args.parts);
+    const int parts = args.parts;
+    const int64 matrix = blockIdx.x / parts;
     let_next_kernel_start();
     wait_for_previous_kernel();
-    if (args.problem.skips(matrix)) return;
-    if (args.verdicts >= 0 && address_in(args.problem.table->scratch)[args.verdicts + matrix])
-      return;
-#pragma unroll 1
-    for (int k = args.first_step; k < args.end_step; ++k) {
-      if (k > args.first_step) args.parts > 1 ? cluster_sync() : __syncthreads();
-      step(args, matrix, k);
-    }
+    double* const memory = address_in(args.problem.table->scratch);
+    if (args.problem.skips(matrix) || memory[args.verdicts + matrix]) return;
+    take_steps(args, matrix, {reinterpret_cast<Row*>(memory) + matrix * (2 + 3 * parts), parts},
+               reinterpret_cast<int*>(memory + args.counters) + matrix * (1 + parts));
   }
 };
