@@ -57,8 +57,7 @@ struct FlowDetour {
         for (int slot = 0; slot < kFlowGroups; ++slot) update.fetch(panel, slot);
       }
       if (next.index >= ready) next.rows = 0;
-      problem.is_steep(matrix, index) ? typename Update::Singly{update}.apply(rounds, panel, next)
-                                      : update.apply_plainly(rounds, panel, next);
+      update.apply_plainly(rounds, problem.is_steep(matrix, index), panel, next);
     }
     c.store(factors);
   }

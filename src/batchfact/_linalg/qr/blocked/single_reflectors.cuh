@@ -30,9 +30,7 @@ struct SingleReflectors {
     }
   }
 
-  DEVICE void apply(int& rounds, const StoredPanel<T>& panel, const StoredPanel<T>& next) const {
-    update.await(panel);
-    __syncthreads();
+  DEVICE void apply(int& rounds, const StoredPanel<T>& panel) const {
 #pragma unroll 1
     for (int step = 0; step < panel.count; ++step) {
       const int k = args.forms_q ? panel.count - 1 - step : step;
@@ -50,8 +48,5 @@ struct SingleReflectors {
         dots.at[col] = tau * shared.w.runs[lane.index].at[col];
       along_reflector(panel, k, [&](T v, T& x, int col) { x = fma(-v, dots.at[col], x); });
     }
-    __syncwarp();
-#pragma unroll(GROUPS > 2 ? 1 : GROUPS)
-    for (int slot = 0; slot < GROUPS; ++slot) update.fetch(next, slot);
   }
 };

@@ -205,11 +205,8 @@ struct QrUpdate {
 
   // `rounds` counts the sums over the cluster. A T of zeros, as a triangular matrix has, needs
   // none.
-  DEVICE void apply_plainly(int& rounds, const StoredPanel<T>& panel,
-                            const StoredPanel<T>& next) const {
+  DEVICE void multiply_plainly(int& rounds, const StoredPanel<T>& panel) const {
     Plain plain{lane, c, own.v, panel};
-    await(panel);
-    __syncthreads();
     bool changes = __any_sync(kAllLanes, shared.triangle.columns[lane.index][lane.index] != 0);
     if (changes) {
       plain.find_nonzero_slots();
@@ -219,13 +216,25 @@ struct QrUpdate {
     }
     if (changes) plain.multiply_by_t(shared.triangle, args.forms_q, shared.w, shared.plain_y);
     __syncthreads();
-    if (args.kind == UpdatePass::kProject) return;
 #pragma unroll
     for (int slot = 0; slot < GROUPS; ++slot) {
       if (changes) plain.subtract_from(slot, shared.plain_y);
-      __syncwarp();
-      fetch(next, slot);
     }
+  }
+
+  // Without the tensor cores. In double, only a steep panel comes here.
+  DEVICE void apply_plainly(int& rounds, bool is_steep, const StoredPanel<T>& panel,
+                            const StoredPanel<T>& next) const {
+    await(panel);
+    __syncthreads();
+    if (is_steep) {
+      Singly{*this}.apply(rounds, panel);
+    } else if constexpr (Traits<T>::kIsSingle) {
+      multiply_plainly(rounds, panel);
+    }
+    __syncwarp();
+#pragma unroll 1
+    for (int slot = 0; slot < GROUPS; ++slot) fetch(next, slot);
   }
 
   DEVICE bool is_steep(int turn) const {
@@ -262,6 +271,9 @@ struct QrUpdate {
     } else {
       c.set_to_identity();
     }
+  }
+
+  DEVICE void fetch_first() const {
 #pragma unroll(GROUPS > 2 ? 1 : GROUPS)
     for (int slot = 0; slot < GROUPS; ++slot) fetch(panel_of(0), slot);
   }
@@ -289,14 +301,13 @@ struct QrUpdate {
 #pragma unroll 1
     for (int turn = 0; turn < turns(); ++turn) {
       if (!Operand::kNeedsScaling && is_steep(turn)) {
-        Singly{*this}.apply(rounds, panel_of(turn), panel_of(turn + 1));
+        apply_plainly(rounds, true, panel_of(turn), panel_of(turn + 1));
       } else {
         apply(rounds++, panel_of(turn), panel_of(turn + 1));
       }
     }
     let_next_kernel_start();
     if constexpr (Operand::kNeedsScaling) Units{*this}.scale([&](int col) { return units[col]; });
-    store();
   }
 
   // Calls visit(the update of this block's strip).
@@ -312,16 +323,17 @@ struct QrUpdate {
     visit(QrUpdate{args, lane, item / strips, left, c});
   }
 
-  // Inlined, this would make the kernel a sixth slower on the tensor cores too.
+  // Goes on from the target, with the first panel on its way. Inlined, this would make the kernel a
+  // sixth slower on the tensor cores too.
   __attribute__((noinline)) static void run_plainly(const Arguments& args) {
     with_own_strip(args, [](const QrUpdate& update) {
-      update.load();
+      __syncthreads();  // columns past the last are read from what other lanes stored
+      update.c.load(update.target());
       int rounds = 0;
 #pragma unroll 1
       for (int turn = 0; turn < update.turns(); ++turn) {
-        const StoredPanel<T> panel = update.panel_of(turn), next = update.panel_of(turn + 1);
-        update.is_steep(turn) ? Singly{update}.apply(rounds, panel, next)
-                              : update.apply_plainly(rounds, panel, next);
+        update.apply_plainly(rounds, update.is_steep(turn), update.panel_of(turn),
+                             update.panel_of(turn + 1));
       }
       let_next_kernel_start();
       update.store();
@@ -329,24 +341,23 @@ struct QrUpdate {
   }
 
   DEVICE static void run(const Arguments& args) {
+    constexpr bool kMayBePlain = Operand::kNeedsScaling && Operand::kIsAccurate;
     with_own_strip(args, [&](const QrUpdate& update) {
       if (args.problem.skips(update.matrix)) return;
       const bool is_in_cluster = args.kind == UpdatePass::kWhole && args.parts > 1;
       if (is_in_cluster && update.turns() > 0) update.shared.cluster.open();
       wait_for_previous_kernel();
-      if constexpr (Operand::kNeedsScaling && Operand::kIsAccurate) {
-        // The strip is loaded on the chance, so that most matrices never wait for their verdict.
-        const int first_plain = args.is_plain ? -1 : args.problem.first_plain(update.matrix);
-        if (!args.is_plain) update.load();
-        if (afresh(first_plain) < args.end_panel) {
-          wait_for_copies(0);
-          __syncthreads();
-          return run_plainly(args);
-        }
-      } else {
-        update.load();
+      // The strip is loaded on the chance, so that most matrices never wait for their verdict.
+      const int first_plain = args.is_plain ? -1 : args.problem.first_plain(update.matrix);
+      const bool is_in_place = args.source == UpdateSource::kTarget;
+      if (!(kMayBePlain && args.is_plain && is_in_place)) update.load();
+      update.fetch_first();
+      const bool is_plain = kMayBePlain && afresh(first_plain) < args.end_panel;
+      if (!is_plain) update.take_panels();
+      if (!is_plain || !is_in_place) update.store();
+      if constexpr (kMayBePlain) {
+        if (is_plain && update.turns() > 0) run_plainly(args);
       }
-      update.take_panels();
     });
   }
 };
