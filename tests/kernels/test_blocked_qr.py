@@ -63,6 +63,26 @@ def test_every_mode_has_lapacks_signs(m, n, schedule, device):
         torch.testing.assert_close(results, list(expected), check_stride=min(m, n) > 1)
 
 
+@pytest.mark.parametrize(("m", "n"), [(129, 129), (136, 130), (137, 137), (160, 160), (133, 200)])
+def test_last_panels_with_few_rows(m, n, dtype, device):
+    for family in ("dense", "rank-deficient", "rows@20", "triangular", "ones", "dense-20"):
+        A = sample("qr", 1, n, dtype, device, family, m=m)
+        assert_contract("qr", A, batchfact.qr(A), note=family)
+        assert_same([batchfact.geqrf(A).a.triu()[:, : min(m, n)]], [batchfact.qr(A).R])
+
+
+def test_blocks_share_a_refused_panel_that_is_too_tall(dtype, device, monkeypatch):
+    planned, changes = plan.schedule, SCHEDULES["too-tall"]
+    monkeypatch.setattr(plan, "schedule", lambda *x: replace(planned(*x), **changes))
+    batchfact.clear_caches()
+    A = sample("qr", 3, 35, dtype, device, m=1601)
+    A[::2, :, 1] = A[::2, :, 0]
+    results = [batchfact.qr(A) for _ in range(3)]  # each finds the counters as the last left them
+    batchfact.clear_caches()
+    assert_contract("qr", A, results[0])
+    assert_same(results[2], results[0])
+
+
 @pytest.mark.parametrize("family", ["dense", "triangular", "rank-deficient"])
 def test_torch_accepts_the_reflectors(family, schedule, dtype, device):
     A = sample("qr", 2, 65, dtype, device, family, m=163)

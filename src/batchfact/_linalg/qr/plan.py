@@ -83,6 +83,8 @@ def _single_strips(batch: int, m: int, card: Card) -> tuple[StripShape, StripSha
     # With multiprocessors to spare, a panel's steps are shorter when more warps share them.
     if batch * m <= 2**14 and m <= min(1024, 512 * blocks):
         panel = StripShape(PANEL, 1, 16, 16 if m <= 512 else 8)
+    if batch <= 32 and m <= 256:  # and so are a strip's
+        narrow = _strip(16, 1, 16, dtype, card)
     wide = _strip(32, 4 if m > 256 else 2, 8, dtype, card)
     if wide.most_rows(blocks) < m:
         wide = narrow if m <= narrow.most_rows(blocks) else _strip(32, 2, 8, dtype, card)
@@ -107,7 +109,8 @@ def _streaming(
     if strips_fit and not SCALARS[dtype].is_single:  # in double, those are the faster
         return None
     has_short_strips = m <= 1024 and min(m, n) <= 512
-    if batch * m * n <= (2**24 if has_short_strips else 2**23):
+    most_for_strips = 2**24 if has_short_strips else 5 << 21 if batch == 1 and m >= n else 2**23
+    if batch * m * n <= (most_for_strips if strips_fit else 2**23):
         return None
     # Blocks share a strip's rows until they are two for each multiprocessor.
     strips = batch * ceil_div(n, span_update.WIDTH)
@@ -132,9 +135,10 @@ def _flow_warps(batch: int, m: int, n: int, dtype: torch.dtype, card: Card, is_f
     return pays * (4 if m <= 4 * flow.ROWS_OF_WARP and not is_few else 8)
 
 
-def _span_of_strips(entries: int, crowded: bool) -> int:
+def _span_of_strips(entries: int, is_wide: bool, crowded: bool) -> int:
     """`probe.cuh` relies on spans that divide 8."""
-    return 8 if crowded else 1 if entries <= 2**22 else 2 if entries <= 2**23 else 4
+    most_for_one = 2**21 if is_wide else 2**22
+    return 8 if crowded else 1 if entries <= most_for_one else 2 if entries <= 2**23 else 4
 
 
 def _fewest_gram_rows(dtype: torch.dtype, crowded: bool) -> int:
@@ -157,7 +161,7 @@ def schedule(batch: int, m: int, n: int, dtype: torch.dtype, card: Card) -> Sche
 
     # A batch that fills the card by itself needs no other parallelism, and takes long spans.
     crowded = batch >= 2 * card.multiprocessors
-    span = span_update.PANELS if streaming else _span_of_strips(entries, crowded)
+    span = span_update.PANELS if streaming else _span_of_strips(entries, n >= 2 * m, crowded)
     return Schedule(
         span=span,
         looks_ahead=(on_chip or streaming is not None) and not crowded and n > 256,

@@ -8,15 +8,17 @@ template <typename T, int PIECE>
 struct ExtractR {
   struct Arguments {
     QrProblem<T> problem;
-    int64 rows, columns;  // of one R, and of the whole batch
+    int64 rows, cols;  // of one R, as far as there is work
+    int64 columns;     // the same for the whole batch
   };
 
   DEVICE static void copy_piece(const Arguments& args, int64 column, int begin) {
     const QrProblem<T>& problem = args.problem;
-    if (problem.skips(column / problem.n)) return;
-    const int j = column % problem.n, end = smaller(begin + PIECE, args.rows);
-    const T* const from = address_in(problem.table->factors) + column * problem.m;
-    T* const to = address_in(problem.table->r) + column * args.rows;
+    const int64 matrix = column / args.cols;
+    if (problem.skips(matrix)) return;
+    const int j = column % args.cols, end = smaller(begin + PIECE, args.rows);
+    const T* const from = problem.factors(matrix) + j * problem.m;
+    T* const to = address_in(problem.table->r) + (matrix * problem.n + j) * args.rows;
     const bool in_place = problem.table->factors == problem.table->r;
 #pragma unroll 4
     for (int i = begin + threadIdx.x % kWarpSize; i < end; i += kWarpSize) {

@@ -45,7 +45,7 @@ def _factor_span(problem: Problem, layout: Layout, span: range, source: Source) 
         if earlier or (unread and not on_chip):
             yield from Update(problem, layout, schedule.near, earlier, own, source).steps()
         if corner.fits(problem, index):
-            yield corner.factor(problem)
+            yield corner.factor(problem, index)
         elif on_chip:
             yield panel.factor(problem, index, layout, unread and not earlier)
         else:
