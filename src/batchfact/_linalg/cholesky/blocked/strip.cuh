@@ -12,6 +12,7 @@ struct StripSource {
   int64 row_stride, col_stride;
   int rows;    // from its first to the end of the matrix
   int across;  // from its first column to the diagonal in its first row
+  int depth;   // the same for the whole strip
   bool in_runs;
 
   DEVICE StripSource(const Lane& lane, const T* matrix, const Layout& layout, int top, int left)
@@ -20,7 +21,30 @@ struct StripSource {
     corner = matrix + i * row_stride + j * col_stride;
     rows = layout.rows - i;
     across = i - j;
+    depth = top - left;
     in_runs = col_stride == 1 && (row_stride | layout.rows) % 4 == 0 && int64(matrix) % 16 == 0;
+  }
+
+  // For a row that is not aligned, and has all its entries.
+  template <int FRAGMENTS>
+  DEVICE void read_in_pairs(Fragment<T> (&row)[FRAGMENTS], int r) const {
+    struct alignas(2 * sizeof(T)) Pair {
+      T at[2];
+    };
+    const T* const first = corner + r * row_stride;
+    const auto read = [&](int f, int c, int count) {
+      const T* const from = first + kFragment * f + c;
+      const Pair pair = count == 2 ? *reinterpret_cast<const Pair*>(from) : Pair{{*from}};
+      own_entry(row[f], r, c) = pair.at[0];
+      if (count == 2) own_entry(row[f], r, c + 1) = pair.at[1];
+    };
+    if (int64(first) % sizeof(Pair) == 0) {
+#pragma unroll
+      for (int f = 0; f < FRAGMENTS; ++f) read(f, 0, 2), read(f, 2, 2);
+    } else {
+#pragma unroll
+      for (int f = 0; f < FRAGMENTS; ++f) read(f, 0, 1), read(f, 1, 2), read(f, 3, 1);
+    }
   }
 
   // Entries above the diagonal may come too. They reach no other.
@@ -35,6 +59,11 @@ struct StripSource {
 #pragma unroll
         for (int c = 0; c < 4; ++c) own_entry(row[f], r, c) = run[c];
       }
+      return;
+    }
+    if (col_stride == 1 && rows > 1 && depth >= kFragment * FRAGMENTS) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) read_in_pairs(row, r);
       return;
     }
     const int64 col_bytes = col_stride * sizeof(T);
@@ -106,6 +135,7 @@ struct StripDestination {
 
   DEVICE void write_next(Fragment<T> solved) {
     const auto value = [&](int r, int c) { return own_entry(solved, r, c) * units[r]; };
+    const int rows = afresh(this->rows), n = afresh(this->n);  // or a lean block would spill
     const int reach = rows > 0 ? cols : 0;
     if (!upper && n % 2 == 0) {
 #pragma unroll
@@ -113,7 +143,17 @@ struct StripDestination {
         const T pair[2] = {value(0, c), value(1, c)};
         store_if(c < reach, corner + c * n, pair);
       }
-    } else if (upper && n % 4 == 0) {
+    } else if (!upper) {
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        const T pair[2] = {value(0, c), value(1, c)};
+        T* const to = corner + c * n;
+        const bool is_whole = int64(to) % sizeof(pair) == 0 && rows > 1;
+        store_if(c < reach && is_whole, to, pair);
+        store_if(c < reach && !is_whole, to, pair[0]);
+        store_if(c < reach && !is_whole && rows > 1, to + 1, pair[1]);
+      }
+    } else if (n % 4 == 0) {
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
         const T run[4] = {value(r, 0), value(r, 1), value(r, 2), value(r, 3)};
@@ -123,7 +163,7 @@ struct StripDestination {
 #pragma unroll
       for (int e = 0; e < 8; ++e) {
         const int r = e / 4, c = e % 4;
-        store_if(r < rows && c < cols, corner + (upper ? r * n + c : c * n + r), value(r, c));
+        store_if(r < rows && c < cols, corner + (r * n + c), value(r, c));
       }
     }
     corner += upper ? kFragment : kFragment * n;

@@ -141,24 +141,25 @@ struct CholeskyTile {
     }
   }
 
-  // The tile across the diagonal from this one.
+  // The tile across the diagonal from this one, by wide stores.
   DEVICE void clear_mirror() const {
+    constexpr int kWidth = 16 / sizeof(T), kAcross = TILE / kWidth, kLines = kThreads / kAcross;
     const int near = (problem.upper ? row : col) * TILE, far = (problem.upper ? col : row) * TILE;
-    T* const corner = problem.factor(matrix) + int64(far) * n + near;
-    const auto clear = [&](auto zeros) {
-      constexpr int kWidth = sizeof(zeros.at) / sizeof(T), kAcross = TILE / kWidth;
-      const int i = threadIdx.x % kAcross * kWidth, j = threadIdx.x / kAcross;
-      const int reach = near + i < n ? n - far - j : 0;
+    const int own = threadIdx.x % kAcross, j = threadIdx.x / kAcross;
+    const int length = smaller(TILE, n - near), lines = n - far - j;
+    T* const first = problem.factor(matrix) + int64(far + j) * n + near;
+    // A thread's lines are all aligned alike. What its wide stores leave at both ends goes singly.
+    static_assert(kLines % kWidth == 0);
+    const int head = -int64(first) / int(sizeof(T)) & (kWidth - 1);
+    const int wide = (length - head) / kWidth, single = own < head ? own : own + wide * kWidth;
+    const int wide_lines = own < wide ? lines : 0, single_lines = single < length ? lines : 0;
+    const T zeros[kWidth] = {};
 #pragma unroll 8
-      for (int done = 0; done < TILE; done += kThreads / kAcross)
-        store_if(done < reach, corner + int64(j + done) * n + i, zeros.at);
-    };
-    struct Wide {
-      T at[Traits<T>::kIsSingle ? 4 : 2];
-    };
-    struct Narrow {
-      T at;
-    };
-    n % 4 == 0 ? clear(Wide{}) : clear(Narrow{});
+    for (int done = 0; done < TILE; done += kLines)
+      store_if(done < wide_lines, first + int64(done) * n + (head + own * kWidth), zeros);
+    if (n % kWidth == 0) return;
+#pragma unroll 8
+    for (int done = 0; done < TILE; done += kLines)
+      store_if(done < single_lines, first + int64(done) * n + single, zeros[0]);
   }
 };
