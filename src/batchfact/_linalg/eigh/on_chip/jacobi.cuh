@@ -16,7 +16,7 @@ struct EighJacobi {
 
   // Convergence is quadratic, and ten sweeps are already rare.
   static constexpr int kMaxSweeps = 40;
-  static constexpr int kRounds = round_up(N, 2) - 1, kLargestUnrolled = 4;
+  static constexpr int kRounds = round_up(N, 2) - 1, kLargestUnrolled = 6;
   // The largest entry is brought near this. No square overflows then, and only those of entries
   // below kFloor underflow, which in float is 35 decades down.
   static constexpr Real kHeight = Traits<T>::kIsSingle ? 0x1p56 : 0x1p504;
@@ -25,26 +25,30 @@ struct EighJacobi {
 
   DEVICE static Real diagonal(const Matrix& a, int i) { return real_part(a[i][i]); }
 
-  DEVICE static void turn(T& x, T& y, Real cosine, T sine) {
-    const T old_x = x;
-    x = fma(-sine, y, cosine * x);
-    y = fma(conjugate(sine), old_x, cosine * y);
-  }
+  // A rotation as three shears, which is one operation fewer than with its cosine.
+  struct Rotation {
+    T sine, half_tangent;  // the tangent of half the angle
+
+    DEVICE void turn(T& x, T& y) const {
+      x = fma(-half_tangent, y, x);
+      y = fma(conjugate(sine), x, y);
+      x = fma(-half_tangent, y, x);
+    }
+  };
 
   // Entries (i, p) and (i, q), of a matrix that has only its lower triangle.
-  DEVICE static void turn_row(Matrix& a, int i, int p, int q, Real cosine, T sine) {
+  DEVICE static void turn_row(Matrix& a, int i, int p, int q, Rotation rotation) {
     T &x = i > p ? a[i][p] : a[p][i], &y = i > q ? a[i][q] : a[q][i];
     x = conjugate(x, i < p), y = conjugate(y, i < q);
-    turn(x, y, cosine, sine);
+    rotation.turn(x, y);
     x = conjugate(x, i < p), y = conjugate(y, i < q);
   }
 
   // Each entry is held against the two diagonal entries that it joins (Demmel and Veselic), so a
-  // small part of the matrix converges as if it stood alone. Beside a zero, the floor ends it:
-  // an entry is negligible when this is at most the floor's square.
-  DEVICE static Real excess(const Matrix& a, int i, int j) {
+  // small part of the matrix converges as if it stood alone. Beside a zero, the floor ends it.
+  DEVICE static bool is_significant(const Matrix& a, int i, int j) {
     const Real of_row = fabs(diagonal(a, i)) * (kTolerance * kTolerance);
-    return real_dot(a[i][j], a[i][j], -of_row * fabs(diagonal(a, j)));
+    return real_dot(a[i][j], a[i][j]) > fma(of_row, fabs(diagonal(a, j)), kFloor * kFloor);
   }
 
   // The smaller of the two rotations that clear entry (q, p). A negligible entry is only dropped:
@@ -53,19 +57,20 @@ struct EighJacobi {
     const T off = a[q][p];
     const Real half_gap = Real(0.5) * (diagonal(a, q) - diagonal(a, p));
     const Real squares = fma(half_gap, half_gap, real_dot(off, off));
-    const Real radius = squares * inverse_root(squares);
-    const T ratio = off * quick_reciprocal(half_gap + copysign(radius, half_gap));
-    const T tangent = excess(a, q, p) > kFloor * kFloor ? ratio : T(0);
+    const Real signed_inverse = copysign(inverse_root(squares), half_gap);
+    const T ratio = off * quick_reciprocal(fma(squares, signed_inverse, half_gap));
+    const T tangent = is_significant(a, q, p) ? ratio : T(0);
     const Real cosine = inverse_root(real_dot(tangent, tangent, Real(1)));
     const T sine = tangent * cosine;
+    const Rotation rotation = {sine, sine * quick_reciprocal(1 + cosine)};
 
     a[p][p] = real_dot(-tangent, off, diagonal(a, p));
     a[q][q] = real_dot(tangent, off, diagonal(a, q));
     a[q][p] = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (i != p && i != q) turn_row(a, i, p, q, cosine, sine);
-      if (VECTORS) turn(v[i][p], v[i][q], cosine, sine);
+      if (i != p && i != q) turn_row(a, i, p, q, rotation);
+      if (VECTORS) rotation.turn(v[i][p], v[i][q]);
     }
   }
 
@@ -83,16 +88,24 @@ struct EighJacobi {
     }
   }
 
+  template <class Visit>
+  DEVICE static void for_each_pair(Visit visit) {
+#pragma unroll
+    for (int table = 0; table <= kRounds / 2; ++table) {
+      if (kRounds - table < N) visit(table, kRounds - table);
+    }
+  }
+
   // Pairs meet in the rounds of a tournament: the rotations of a round are independent, so their
   // latencies overlap. The indices move and the tables stay, so that all rounds can share their
   // code: a long sweep would wait for its instructions.
   DEVICE static void sweep(Matrix& a, Matrix& v) {
 #pragma unroll(N > kLargestUnrolled ? 1 : kRounds)
     for (int round = 0; round < kRounds; ++round) {
-#pragma unroll
-      for (int table = 0; table <= kRounds / 2; ++table) {
-        if (kRounds - table < N) rotate(a, v, table, kRounds - table);
-      }
+      // The last sweep has little to do. In a rolled loop, the branch would cost more than that.
+      bool has_work = N > kLargestUnrolled;
+      for_each_pair([&](int p, int q) { has_work |= is_significant(a, q, p); });
+      if (has_work) for_each_pair([&](int p, int q) { rotate(a, v, p, q); });
       move_on(a, v);
     }
   }
@@ -103,35 +116,38 @@ struct EighJacobi {
     for (int i = 1; i < N; ++i) {
 #pragma unroll
       for (int j = 0; j < N; ++j) {
-        if (j < i) is_left |= excess(a, i, j) > kFloor * kFloor;
+        if (j < i) is_left |= is_significant(a, i, j);
       }
     }
     return !is_left;
   }
 
-  DEVICE static void swap_if(bool swap, Real& x, Real& y) {
-    const Real old_x = x;
-    x = swap ? y : x;
-    y = swap ? old_x : y;
-  }
-
-  DEVICE static void swap_if(bool swap, Complex<Real>& x, Complex<Real>& y) {
-    swap_if(swap, x.re, y.re);
-    swap_if(swap, x.im, y.im);
-  }
-
-  DEVICE static void sort(Matrix& a, Matrix& v) {
+  // Each eigenvalue's place in rising order.
+  DEVICE static void find_ranks(const Matrix& a, int (&ranks)[N]) {
 #pragma unroll
-    for (int pass = 0; pass < N; ++pass) {
+    for (int j = 0; j < N; ++j) {
+      ranks[j] = j;
 #pragma unroll
-      for (int j = 0; j + 1 < N; ++j) {
-        if (j % 2 != pass % 2) continue;
-        const bool swap = diagonal(a, j + 1) < diagonal(a, j);
-        swap_if(swap, a[j][j], a[j + 1][j + 1]);
-#pragma unroll
-        for (int i = 0; i < N; ++i) swap_if(swap, v[i][j], v[i][j + 1]);
+      for (int i = 0; i < j; ++i) {
+        const bool passes = diagonal(a, j) < diagonal(a, i);
+        ranks[i] += passes, ranks[j] -= passes;
       }
     }
+  }
+
+  // Stores value(i, j) in column ranks[j]. Sorting the registers would take far longer.
+  template <int ROWS, typename Entry, class Value>
+  DEVICE static void store_in_order(const Team& team, Entry* batch, int64 count,
+                                    const int (&ranks)[N], Value value) {
+    const Stage<Entry, Team, N * N> stage;
+    __syncwarp();
+#pragma unroll
+    for (int j = 0; j < N; ++j) {
+#pragma unroll
+      for (int i = 0; i < ROWS; ++i) stage.own(ROWS * N)[ranks[j] * ROWS + i] = value(i, j);
+    }
+    __syncwarp();
+    stage.for_each(team, batch, count, ROWS * N, [](Entry& staged, Entry& to) { to = staged; });
   }
 
   DEVICE static Real inverse_length(const Matrix& v, int j) {
@@ -154,22 +170,24 @@ struct EighJacobi {
       v[entry / N][entry % N] = entry / N == entry % N;
     }
 
+    bool converged;
 #pragma unroll 1
-    for (int sweeps = 0; sweeps < kMaxSweeps && !is_diagonal(a); ++sweeps) sweep(a, v);
-    const EighStatus status = eigh_status(unit, is_diagonal(a));
+    for (int sweeps = 0; !(converged = is_diagonal(a)) && sweeps < kMaxSweeps; ++sweeps)
+      sweep(a, v);
+    const EighStatus status = eigh_status(unit, converged);
     const Real validity = status == kSolved ? Real(1) : not_a_number<Real>();
-    sort(a, v);
+    int ranks[N];
+    find_ranks(a, ranks);
 
-    store_tile<N, 1, N * N>(team, Output<Real>{args.eigenvalues, count, N, 1}, [&](int i, int) {
-      return diagonal(a, i) * (validity / kHeight) * unit;
-    });
+    store_in_order<1>(team, args.eigenvalues, count, ranks,
+                      [&](int, int j) { return diagonal(a, j) * (validity / kHeight) * unit; });
     if constexpr (VECTORS) {
       // The cosine of a small rotation rounds up to 1, so the vectors have grown a little.
       Real scale[N];
 #pragma unroll
       for (int j = 0; j < N; ++j) scale[j] = inverse_length(v, j) * validity;
-      store_tile<N, N, N * N>(team, Output<T>{args.eigenvectors, count, N, N},
-                              [&](int i, int j) { return v[i][j] * scale[j]; });
+      store_in_order<N>(team, args.eigenvectors, count, ranks,
+                        [&](int i, int j) { return v[i][j] * scale[j]; });
     }
     if (team.matrix() < count) args.info[team.matrix()] = status;
   }
