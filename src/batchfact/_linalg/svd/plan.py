@@ -32,7 +32,7 @@ SMALLEST_TO_SPREAD = 33  # below this, the host takes longer than the kernel
 
 # Below these, Jacobi is about as fast.
 SMALLEST_FOR_BIDIAGONAL = {
-    torch.float32: 17,
+    torch.float32: 13,
     torch.float64: 13,
     torch.complex64: 9,
     torch.complex128: 9,
