@@ -1,6 +1,7 @@
 """A call that waits for the compiler says so once, and other cores compile what comes next."""
 
 import contextlib
+import dataclasses
 import sys
 import threading
 import time
@@ -121,6 +122,17 @@ def test_the_latest_miss_goes_first_and_nothing_twice(compiled, monkeypatch):
         ahead.queue.put_first(wanted)
         finish()
     assert compiled == [third[0], second[0], first[0]]
+
+
+@pytest.mark.parametrize(("cores", "jumps"), [(4, False), (16, True)])
+def test_slow_kernels_start_first_where_cores_are_many(compiled, monkeypatch, cores, jumps):
+    monkeypatch.setattr(compiler, "cores", lambda: cores)
+    quick = [fill_table(32 * size) for size in range(1, 101)]
+    slow = dataclasses.replace(fill_table(32 * 101), is_slow_to_compile=True)
+    ahead.queue.put_first((kernel, "sm_90") for kernel in [*quick, slow])
+    finish()
+    assert (compiled.index(slow) < 50) == jumps
+    assert compiler.longest_first([*quick, slow])[0] == slow
 
 
 @pytest.mark.parametrize(("cores", "goes_on"), [(2, False), (16, True)])

@@ -17,7 +17,9 @@ from batchfact._runtime.kernel import Kernel
 _MOST_WORKERS = 15
 # A worker whose kernel a call is compiling waits for that, and so leaves the call a core. Few of
 # a call's kernels take long, so no more workers than this do, and the others go on to the next.
-_MOST_THAT_YIELD = 4
+_MOST_THAT_YIELD = 2
+# Any workers beyond these start on the slow kernels, however far back in the queue those are.
+_WORKERS_IN_ORDER = 8
 
 Wanted = tuple[Kernel, str]  # with its architecture
 
@@ -41,7 +43,10 @@ class Queue:
     def put_first(self, wanted: Iterable[Wanted]) -> None:
         # No thread starts while Python shuts down.
         with self._lock, contextlib.suppress(RuntimeError):
-            merged = dict.fromkeys([*wanted, *self._waiting])
+            latest = list(wanted)
+            slow = [each for each in latest if each[0].is_slow_to_compile]
+            spare = max(0, most_workers() - _WORKERS_IN_ORDER)
+            merged = dict.fromkeys([*slow[:spare], *latest, *self._waiting])
             self._waiting = [each for each in merged if each not in self._taken]
             for _ in range(min(len(self._waiting), most_workers() - self._workers)):
                 threading.Thread(target=self._work, name="batchfact-compiler", daemon=True).start()

@@ -78,8 +78,12 @@ def included(header: str, roots: Sequence[Path] = (INCLUDE_ROOT,)) -> dict[str, 
 
 
 def longest_first(kernels: Iterable[Kernel]) -> list[Kernel]:
-    """By the size of their sources, which is all that is known of how long they take."""
-    return sorted(kernels, key=lambda x: -sum(map(len, included(x.header).values())))
+    """Those that are known to be slow, and then by the size of their sources."""
+
+    def length(kernel: Kernel) -> tuple[bool, int]:
+        return kernel.is_slow_to_compile, sum(map(len, included(kernel.header).values()))
+
+    return sorted(kernels, key=length, reverse=True)
 
 
 def compile_kernel(kernel: Kernel, architecture: str, child: nvrtc.Child | None = None) -> Compiled:

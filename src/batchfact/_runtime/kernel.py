@@ -1,7 +1,7 @@
 """Describes a kernel: which C++ type to instantiate, and how its blocks are shaped."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from batchfact._runtime.packing import Struct
@@ -68,6 +68,8 @@ class Kernel:
     resident_blocks: int = 1
     # More than one shortens a long compile that has a large function which is not inlined.
     compiler_threads: int = 1
+    _: KW_ONLY
+    is_slow_to_compile: bool = False  # it takes about two seconds or more, and so starts first
 
     @property
     def source(self) -> str:

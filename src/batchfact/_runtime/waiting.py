@@ -16,6 +16,8 @@ from batchfact._runtime.card import Card
 from batchfact._runtime.kernel import Kernel
 
 _NOTICEABLE_SECONDS = 1.0
+# Compilers in one process hold each other up, so a call that has help takes only its longest.
+_THREADS_WITH_HELP = 3
 
 
 class Context(NamedTuple):
@@ -48,7 +50,8 @@ def _tell() -> None:
 
 
 @contextlib.contextmanager
-def for_compiler(missing: Sequence[Kernel], card: Card) -> Iterator[None]:
+def for_compiler(missing: Sequence[Kernel], card: Card) -> Iterator[bool]:
+    """Yields whether other processes have been asked to help."""
     global seconds
     context, thread.latest = thread.latest, None
     # It speaks during the wait, once this and the earlier ones add up to enough.
@@ -60,16 +63,16 @@ def for_compiler(missing: Sequence[Kernel], card: Card) -> Iterator[None]:
                 listener(context, missing, card)
     start = time.perf_counter()
     try:
-        yield
+        yield bool(context and on_miss)
     finally:
         timer.cancel()
         seconds += time.perf_counter() - start
 
 
-def _compiled(kernels: Sequence[Kernel], architecture: str) -> list[bytes]:
+def _compiled(kernels: Sequence[Kernel], architecture: str, has_help: bool) -> list[bytes]:
     """Side by side, unless the main thread has ended: Python then starts no more work in a pool."""
     code, futures = functools.partial(compiler.cubin, architecture=architecture), {}
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(_THREADS_WITH_HELP if has_help else None) as pool:
         with contextlib.suppress(RuntimeError):
             for kernel in kernels if len(kernels) > 1 else ():
                 futures[kernel] = pool.submit(code, kernel)
@@ -80,6 +83,7 @@ def machine_code(kernels: Sequence[Kernel], card: Card) -> dict[Kernel, bytes]:
     found = () if compiler.dump_folder() else kernels
     codes = {x: code for x in found if (code := compiler.cached(x, card.architecture))}
     if missing := compiler.longest_first(x for x in kernels if x not in codes):
-        with for_compiler(missing, card):
-            codes.update(zip(missing, _compiled(missing, card.architecture), strict=True))
+        with for_compiler(missing, card) as has_help:
+            compiled = _compiled(missing, card.architecture, has_help)
+        codes.update(zip(missing, compiled, strict=True))
     return codes

@@ -1,6 +1,7 @@
 """Launches `resident.cuh`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 
@@ -58,8 +59,10 @@ def _step(problem: Problem, frame: Frame, arguments: _Arguments) -> Step:
     tile = f"{'ColumnsTile' if frame.uses_mail else 'TriangleTile'}<{sizes}>"
     c_type = f"ReduceResident<{scalar}, {tile}, {frame.next_order}>"
     shared = shared_bytes(frame, problem.dtype)
+    reducing = kernel("resident", c_type, _Arguments, _THREADS, shared, frame.resident_blocks)
+    fills_registers = not frame.uses_mail and frame.order**2 >= frame.parts * 256**2
     return Step(
-        kernel("resident", c_type, _Arguments, _THREADS, shared, frame.resident_blocks),
+        replace(reducing, is_slow_to_compile=fills_registers),
         matrices * frame.parts,
         _THREADS,
         arguments,

@@ -86,6 +86,6 @@ def factor(problem: Problem, layout: Layout) -> Step:
     c_type = f"QrFlow<{warps}, {str(parts > 1).lower()}, {problem.aligned}>"
     shared = _SHARED_BYTES[warps, parts > 1]
     flowing = kernel("flow", c_type, _Arguments, threads, shared)
-    flowing = replace(flowing, resident_blocks=8 // warps)
+    flowing = replace(flowing, resident_blocks=8 // warps, is_slow_to_compile=True)
     blocks = problem.batch * ceil_div(problem.n, PANEL) * parts
     return Step(flowing, blocks, threads, arguments, cluster=parts, shared_bytes=shared)

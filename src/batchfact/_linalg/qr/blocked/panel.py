@@ -1,5 +1,7 @@
 """Launches `panel.cuh`."""
 
+from dataclasses import replace
+
 import torch
 
 from batchfact._linalg.qr.blocked.problem import PANEL, PackedProblem, Problem, kernel
@@ -64,7 +66,7 @@ def factor(problem: Problem, panel: int, layout: Layout, from_input: bool) -> St
         _gram_bytes(shape.most_warps, problem.dtype) * by_gram,
     )
     return Step(
-        factoring,
+        replace(factoring, is_slow_to_compile=by_gram),
         problem.batch * parts,
         32 * warps,
         arguments,

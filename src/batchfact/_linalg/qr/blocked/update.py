@@ -118,7 +118,7 @@ class Update:
             shared_bytes(shape, problem.dtype)[1],
         )
         if shape.groups > 2 and form != operand.HALF:  # half of it is `run_plainly`
-            updating = replace(updating, compiler_threads=2)
+            updating = replace(updating, compiler_threads=2, is_slow_to_compile=True)
         strips = self._items // problem.batch
         arguments = _Arguments(
             problem=problem.packed,
