@@ -12,12 +12,6 @@
 #include "_linalg/qr/blocked/span_in_double.cuh"
 #include "_linalg/qr/blocked/span_in_halves.cuh"
 
-// For float. As a function of its own, it is compiled side by side with the kernel.
-template <template <class> class Work, bool ALIGNED>
-__attribute__((noinline)) void with_double_products(const SpanArguments<float>& args) {
-  Work<SpanInDouble<float, ALIGNED>>{SpanShare<float, ALIGNED>{args}}.run();
-}
-
 // Does the work with the first products that suit the block's columns.
 template <template <class> class Work, bool IS_FAST, typename T, bool ALIGNED>
 DEVICE void with_span_products(const SpanArguments<T>& args) {
@@ -28,12 +22,14 @@ DEVICE void with_span_products(const SpanArguments<T>& args) {
     if (!Work<SpanInHalves<ALIGNED, 1, true>>{share}.run()) {
       Work<SpanInHalves<ALIGNED, 2, true>>{share}.run();
     }
-  } else if constexpr (!Traits<T>::kIsSingle) {
-    Work<SpanInDouble<T, ALIGNED>>{share}.run();
-  } else if (args.problem.first_plain(share.matrix) >= args.first_panel + kSpanPanels) {
-    Work<SpanInHalves<ALIGNED, 2, false>>{share}.run();
   } else {
-    with_double_products<Work, ALIGNED>(args);
+    if constexpr (Traits<T>::kIsSingle) {
+      if (args.problem.first_plain(share.matrix) >= args.first_panel + kSpanPanels) {
+        Work<SpanInHalves<ALIGNED, 2, false>>{share}.run();
+        return;
+      }
+    }
+    Work<SpanInDouble<T, ALIGNED>>{share}.run();
   }
 }
 

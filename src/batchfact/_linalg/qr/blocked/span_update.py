@@ -116,9 +116,7 @@ class SpanUpdate:
         )
         shared = _SHARED_BYTES[problem.dtype]
         found = kernel("span_update", c_type, _Arguments, _THREADS, shared)
-        if problem.dtype == torch.float32 and c_type.startswith("SpanUpdate"):
-            # Half of it is `with_double_products`.
-            found = replace(found, compiler_threads=2, is_slow_to_compile=True)
+        found = replace(found, is_slow_to_compile=c_type.startswith("SpanUpdate<float"))
         return Step(found, problem.batch * strips * parts, _THREADS, arguments, shared_bytes=shared)
 
     def _summed(self, step: Step, of_gram: bool) -> Iterator[Step]:
