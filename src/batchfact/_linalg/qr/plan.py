@@ -109,8 +109,10 @@ def _streaming(
     if strips_fit and not SCALARS[dtype].is_single:  # in double, those are the faster
         return None
     has_short_strips = m <= 1024 and min(m, n) <= 512
-    most_for_strips = 2**24 if has_short_strips else 5 << 21 if batch == 1 and m >= n else 2**23
-    if batch * m * n <= (most_for_strips if strips_fit else 2**23):
+    most_for_strips = 2**24 if has_short_strips else 2**23
+    if batch == 1 and m >= n and strips_fit:  # its chain hides more
+        most_for_strips = max(most_for_strips, 10 * 2**20)
+    if batch * m * n <= most_for_strips:
         return None
     # Blocks share a strip's rows until they are two for each multiprocessor.
     strips = batch * ceil_div(n, span_update.WIDTH)
