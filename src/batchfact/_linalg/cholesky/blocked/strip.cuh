@@ -120,11 +120,12 @@ struct StripDestination {
   T* corner;
   int n, rows, cols;  // the latter from its first to the end of the matrix
   bool upper;
+  bool is_lean;  // there are no registers to hold the tests of the stores
   T units[2];
 
   DEVICE StripDestination(const Lane& lane, T* factor, int n, bool upper, int top, int left,
-                          const T* scales_of_rows)
-      : n(n), upper(upper) {
+                          const T* scales_of_rows, bool is_lean = false)
+      : n(n), upper(upper), is_lean(is_lean) {
     const int i = top + 2 * lane.g, j = left + 4 * lane.t;
     corner = factor + (upper ? int64(i) * n + j : int64(j) * n + i);
     rows = n - i;
@@ -135,7 +136,8 @@ struct StripDestination {
 
   DEVICE void write_next(Fragment<T> solved) {
     const auto value = [&](int r, int c) { return own_entry(solved, r, c) * units[r]; };
-    const int rows = afresh(this->rows), n = afresh(this->n);  // or a lean block would spill
+    const int rows = is_lean ? afresh(this->rows) : this->rows;
+    const int n = is_lean ? afresh(this->n) : this->n;
     const int reach = rows > 0 ? cols : 0;
     if (!upper && n % 2 == 0) {
 #pragma unroll

@@ -82,8 +82,8 @@ struct CholeskyTile {
   }
 
   DEVICE StripDestination<T> destination() const {
-    return {
-        lane, notes.factor, n, problem.upper != 0, top, left, notes.scales + lane.warp * kFragment};
+    const T* const scales = notes.scales + lane.warp * kFragment;
+    return {lane, notes.factor, n, problem.upper != 0, top, left, scales, LEAN};
   }
 
   // A diagonal tile takes the one to its left step by step, as that is being solved.
