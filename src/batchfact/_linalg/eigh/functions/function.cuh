@@ -11,6 +11,7 @@ struct Function {
   int64 takes_negative, takes_zero;
 
   DEVICE double operator()(double x) const {
+    if (kind == kPower && p == 0.5) return sqrt(x);  // as torch does; pow may differ by a unit
     return kind == kPower ? pow(x, p) : kind == kLog ? log(x) : exp(x);
   }
 
