@@ -182,7 +182,7 @@ struct EighJacobi {
     store_in_order<1>(team, args.eigenvalues, count, ranks,
                       [&](int, int j) { return diagonal(a, j) * (validity / kHeight) * unit; });
     if constexpr (VECTORS) {
-      // The cosine of a small rotation rounds up to 1, so the vectors have grown a little.
+      // Rounding has let the vectors' lengths drift a little.
       Real scale[N];
 #pragma unroll
       for (int j = 0; j < N; ++j) scale[j] = inverse_length(v, j) * validity;
