@@ -105,6 +105,18 @@ def test_programs_can_be_saved(saved_and_loaded, X):
     torch.testing.assert_close(gradient(lambda x: program(x).sum(), X), expected)
 
 
+@pytest.mark.parametrize("p", [0.5, -0.5, 1, 2, 3, -1, -2])
+def test_an_exported_power_has_the_same_bits(p, device):
+    class Power(torch.nn.Module):
+        def forward(self, A):
+            return batchfact.symmetric.matrix_power(A, p, check_errors=False)
+
+    if p == 0.5 and device.type == "cpu":
+        pytest.skip("torch's square roots on a CPU are not all correctly rounded")
+    A = sample("cholesky", 16, 8, torch.float64).to(device)
+    assert torch.equal(torch.export.export(Power(), (A,)).module()(A), Power()(A))
+
+
 def test_less_common_tracers(X):
     A = X @ X.mT
     assert torch.equal(torch.func.functionalize(batchfact.cholesky)(A), batchfact.cholesky(A))

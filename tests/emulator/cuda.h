@@ -218,6 +218,7 @@ inline float __int_as_float(int bits) { return emulator::same_bits<float>(bits);
 inline int __float_as_int(float x) { return emulator::same_bits<int>(x); }
 inline int __double2hiint(double x) { return emulator::same_bits<uint64_t>(x) >> 32; }
 inline int __double2loint(double x) { return emulator::same_bits<uint64_t>(x); }
+inline double rsqrt(double x) { return 1 / std::sqrt(x); }
 inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 
 inline double __hiloint2double(int high, int low) {

@@ -10,9 +10,17 @@ struct Function {
   double p;  // of a power
   int64 takes_negative, takes_zero;
 
+  // A traced program takes torch's power, which has these cases. pow rounds them otherwise.
+  DEVICE double power(double x) const {
+    if (p == 0.5) return sqrt(x);
+    if (p == -0.5) return rsqrt(x);
+    if (p == 1 || p == 2 || p == 3) return p == 1 ? x : p == 2 ? x * x : x * x * x;
+    if (p == -1 || p == -2) return 1 / (p == -1 ? x : x * x);
+    return pow(x, p);
+  }
+
   DEVICE double operator()(double x) const {
-    if (kind == kPower && p == 0.5) return sqrt(x);  // as torch does; pow may differ by a unit
-    return kind == kPower ? pow(x, p) : kind == kLog ? log(x) : exp(x);
+    return kind == kPower ? power(x) : kind == kLog ? log(x) : exp(x);
   }
 
   // Of a step from x over which the function is nearly straight.
