@@ -267,5 +267,5 @@ def test_the_published_records_open_and_the_manual_owns_up_to_their_cliffs(path,
     assert "x the best vendor route" in printed
     manual = (RESULTS.parent / "performance.md").read_text()
     call = path.stem.removeprefix("sweep-")
-    in_manual = re.findall(rf"^\| `{call}` \| (between .*?) \|", manual, re.MULTILINE)
+    in_manual = re.findall(rf"^\| `{call}` \| ((?:between|at) .*?) \|", manual, re.MULTILINE)
     assert re.findall(r"cliff (.*)", printed) == (in_manual if call != path.stem else [])
