@@ -25,7 +25,7 @@ FEWEST_STAGES, MOST_STAGES = 3, 6
 # A lean block adds each run to the whole entry, at up to eps / 2 of the contract's 10 eps.
 MOST_RUNS_FOR_LEAN = 12
 FEWEST_TILES_FOR_LEAN_HALF = 104
-FEWEST_TILES_FOR_BANDS, FEWEST_TILES_FOR_WIDE_BANDS = 48, 192
+FEWEST_TILES_FOR_BANDS = 48
 LARGEST_LONE_DOUBLE = 17408
 # The gate of `fast` grows with n, and from here on it is five times the rounding error of fp16.
 SMALLEST_FOR_HALF = 1024
@@ -86,8 +86,7 @@ def schedule(batch: int, n: int, dtype: torch.dtype, fast: bool, card: Card) -> 
     in_half = None
     if tries_half:
         in_half = blocks(side, dtype, card, lean=not relays or across >= FEWEST_TILES_FOR_LEAN_HALF)
-    has_wide_bands = not is_single and across >= FEWEST_TILES_FOR_WIDE_BANDS
-    band = 1 if across < FEWEST_TILES_FOR_BANDS else 4 if has_wide_bands else 2
+    band = 1 if across < FEWEST_TILES_FOR_BANDS else 2
     return Schedule(side, band, relays, at_full, blocks(side, dtype, card), in_half)
 
 

@@ -16,7 +16,9 @@ struct RowSums {
   static constexpr bool kHasRecent = Operand::kIsAccurate && !LEAN;
   using T = typename Operand::Scalar;
   using Row = Fragment<T>[FRAGMENTS];
-  static constexpr int kGroup = 8;
+  // In double, adding a run holds up the tensor cores. They sum a short group in `recent` instead.
+  static constexpr bool kSumsInPlace = kHasRecent && !Traits<T>::kIsSingle;
+  static constexpr int kGroup = kSumsInPlace ? 2 : 8;
 
   Row totals, recent = {};
 
@@ -175,7 +177,12 @@ struct RowProduct {
       Operand right[kDepth];
 #pragma unroll
       for (int k = 0; k < kDepth; ++k) right[k] = columns[k][c].load(lane, Side::kRight);
-      add_fragment_products(sums[c], left, right);
+      if constexpr (Sums::kSumsInPlace) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) Operand::add_half(sums[c].at[half], left, right, half);
+      } else {
+        add_fragment_products(sums[c], left, right);
+      }
     }
   }
 
