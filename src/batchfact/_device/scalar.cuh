@@ -87,13 +87,18 @@ DEVICE T reciprocal(T x) {
   return Traits<T>::kIsSingle ? fma(y, fma(-x, y, T(1)), y) : y;
 }
 
-// 1 / sqrt(x) within one unit in the last place; NaN unless x is normal and positive.
+// 1 / sqrt(x) within one unit in the last place, from the hardware's estimate y.
 template <typename T>
-DEVICE T inverse_root(T x) {
-  const T y = approximate_inverse_root(x);
+DEVICE T refined_inverse_root(T x, T y) {
   const T error = fma(-x * y, y, T(1));
   const T series = Traits<T>::kIsSingle ? T(0.5) : fma(error, T(0.375), T(0.5));
   return fma(y * series, error, y);
+}
+
+// NaN unless x is normal and positive.
+template <typename T>
+DEVICE T inverse_root(T x) {
+  return refined_inverse_root(x, approximate_inverse_root(x));
 }
 
 // The same within two units. In float, zero and infinity give each other.

@@ -44,10 +44,11 @@ struct CholeskyInRegisters {
   DEVICE static void finish_column(const Team& team, Tile& a, int c, int owner, Column& column) {
     const int top = diagonal_row(c), pivot_row = (c * Q + owner) % P;
     const Real pivot = team.from_row(real_part(a[top][c]), pivot_row);
-    // The hardware's estimate takes a subnormal for zero, so such a pivot is lifted first.
-    const Real lift = pivot < Traits<T>::kSmallest ? 1 / Traits<T>::kEpsilon : Real(1);
-    const Real lifted = pivot < Traits<T>::kSmallest ? pivot * lift * lift : pivot;
-    const Real inverse = inverse_root(lifted) * lift;
+    // The hardware takes a subnormal for zero. Choosing after both estimates keeps the chain short.
+    constexpr Real kLift = 1 / Traits<T>::kEpsilon;
+    const Real plain = approximate_inverse_root(pivot);
+    const Real lifted = approximate_inverse_root(pivot * (kLift * kLift)) * kLift;
+    const Real inverse = refined_inverse_root(pivot, pivot < Traits<T>::kSmallest ? lifted : plain);
     if (team.col != owner) return;
 #pragma unroll
     for (int r = 0; r < R; ++r) {
