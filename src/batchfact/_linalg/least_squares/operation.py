@@ -65,5 +65,6 @@ LEAST_SQUARES = Operation(
     ),
     compute=driver.solve,
     cause=status.CAUSES.__getitem__,
+    leads_to=("pinv",),  # which its derivatives use
     calls=(Call("lstsq", _arguments, _uses),),
 )

@@ -8,7 +8,7 @@
 // `Task` in jacobi.py has the same, and says what the two results of each are.
 enum class SvdTask { kFactors, kPolar, kRotation, kInverse, kSolve };
 
-template <typename T, int M, int N, bool WIDE, bool VECTORS, class Team>
+template <typename T, int M, int N, bool WIDE, bool VECTORS, SvdTask TASK, class Team>
 struct SvdJacobi {
   using Real = RealOf<T>;
   struct Arguments {
@@ -20,7 +20,6 @@ struct SvdJacobi {
     int64* ranks;  // of kSolve
     int* info;
     const int* wanted;  // of kFactors in a team: not zero for the matrices to do. Null means all
-    int64 task;
     double atol, rtol;  // singular values up to the larger of atol and rtol * the first are dropped
     Layout layout;      // with the short side for its rows
     Layout sides_layout;
@@ -34,7 +33,8 @@ struct SvdJacobi {
   using Factors = typename Finish::Factors;
 
   DEVICE static bool is_wanted(const Arguments& args, int64 matrix) {
-    return Team::kSolo || args.wanted == nullptr || args.wanted[matrix] != 0;
+    return Team::kSolo || TASK != SvdTask::kFactors || args.wanted == nullptr ||
+           args.wanted[matrix] != 0;
   }
 
   // Entry i of singular vector j of the matrix as it was given.
@@ -196,15 +196,10 @@ struct SvdJacobi {
     return i == j ? T(real_part(sum)) : conjugate(sum, is_mirrored);
   }
 
-  DEVICE static void deliver(const Team& team, const Arguments& args, Factors& own, int m, int n,
-                             bool is_done) {
+  DEVICE static void deliver(const Team& team, const Arguments& args, Factors& own, int m, int n) {
     const int rows = WIDE ? n : m, cols = WIDE ? m : n;
-    const SvdTask task = SvdTask(args.task);
-    if (task == SvdTask::kSolve) return solve_by_svd(team, args, own, rows, cols, !is_done);
-    if constexpr (Team::kSolo && M == N && !Traits<T>::kIsComplex) {
-      if (task == SvdTask::kRotation) make_rotation(own);
-    }
-    if (task == SvdTask::kInverse) {
+    if constexpr (TASK == SvdTask::kRotation) make_rotation(own);
+    if constexpr (TASK == SvdTask::kInverse) {
       const int rank = rank_of(args, own, n);
       for (int j = team.rank; j < n; j += Team::kSize)
         own.work[j] = j < rank ? 1 / own.values[j] : 0;
@@ -212,12 +207,12 @@ struct SvdJacobi {
     __syncthreads();
 
     constexpr int kSumsAtOnce = Team::kSolo ? 4 : 1;  // more of a team's are slow to compile
-    if (task == SvdTask::kFactors) {
+    if constexpr (TASK == SvdTask::kFactors) {
       write<kRows, N>(args.first_result, args, rows, n,
                       [](Factors& of, int i, int j) { return u(of, i, j); });
       write<kCols, N>(args.second_result, args, cols, n,
                       [](Factors& of, int i, int j) { return conjugate(v(of, i, j)); });
-    } else if (task == SvdTask::kInverse) {
+    } else if constexpr (TASK == SvdTask::kInverse) {
       write<kCols, kRows, kSumsAtOnce>(
           args.first_result, args, cols, rows, [n](Factors& of, int i, int j) {
             return sum_in_runs<T>(n, [&](int k) {
@@ -253,8 +248,8 @@ struct SvdJacobi {
       PivotedQr<T, M, N, VECTORS, Team> qr(seats, own);
       unit = load(team, args, columns.v, m, n);
       qr.factor(columns.v, n);
-      if constexpr (VECTORS) {
-        if (SvdTask(args.task) == SvdTask::kSolve) is_done = solve_by_qr(args, qr, unit, m, n);
+      if constexpr (TASK == SvdTask::kSolve) {
+        is_done = solve_by_qr(args, qr, unit, m, n);
         if (!team.any_in_step(!is_done)) return;
         columns.converged = is_done;
       }
@@ -269,7 +264,11 @@ struct SvdJacobi {
     Finish::run(team, columns, columns.converged ? unit : not_a_number<Real>(), own,
                 Team::kSolo ? m : n, n);
 
-    if constexpr (VECTORS) deliver(team, args, own, m, n, is_done);
+    if constexpr (TASK == SvdTask::kSolve) {
+      solve_by_svd(team, args, own, WIDE ? n : m, WIDE ? m : n, !is_done);
+    } else if constexpr (VECTORS) {
+      deliver(team, args, own, m, n);
+    }
     if (args.values != nullptr) {
       __syncthreads();
       write<N, 1>(args.values, args, n, 1, [](Factors& of, int i, int) { return of.values[i]; });

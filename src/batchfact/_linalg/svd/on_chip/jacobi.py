@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from batchfact._runtime.route import Route
 from batchfact._runtime.scalar import SCALARS
 
 
-class Task(enum.IntEnum):
+class Task(enum.Enum):
     """What the kernel makes of the factors, and its first and second result."""
 
     FACTORS = 0  # U and V
@@ -23,6 +24,10 @@ class Task(enum.IntEnum):
     ROTATION = 2  # the same with det(U) = 1, in a lone thread only
     INVERSE = 3  # the pseudoinverse
     SOLVE = 4  # X, and the ranks
+
+    @property
+    def c_value(self) -> str:
+        return f"SvdTask::k{self.name.title()}"
 
 
 class _Arguments(Struct):
@@ -34,7 +39,6 @@ class _Arguments(Struct):
     ranks: Address = 0
     info: Address = 0
     wanted: Address = 0
-    task: int
     atol: float
     rtol: float
     layout: PackedLayout
@@ -54,8 +58,8 @@ def _factors_bytes(m: int, n: int, dtype: torch.dtype, vectors: bool, team: Team
 
 
 def route(m: int, n: int, is_wide: bool, dtype: torch.dtype, vectors: bool, team: Team) -> Route:
-    """`m` is the long side of the bucket."""
-    flags = f"{is_wide}, {vectors}".lower()
+    """`m` is the long side of the bucket. `bind` changes the kernel to that of another task."""
+    flags = f"{is_wide}, {vectors}, ".lower() + Task.FACTORS.c_value
     c_type = f"SvdJacobi<{SCALARS[dtype].c_type}, {m}, {n}, {flags}, {team.c_type}>"
     shared = team.per_block * _factors_bytes(m, n, dtype, vectors, team)
     header = "_linalg/svd/on_chip/jacobi.cuh"
@@ -76,9 +80,11 @@ def bind(
     """A function of A, and of the addresses that come after A's in the kernel's arguments."""
     layout, (atol, rtol) = Layout.of(shape, strides, transpose=shape[-2] >= shape[-1]), tolerances
     arguments = _Arguments(
-        task=task, atol=atol, rtol=rtol, layout=layout.packed, sides_layout=(sides or layout).packed
+        atol=atol, rtol=rtol, layout=layout.packed, sides_layout=(sides or layout).packed
     )
-    launch = call.bind(*route.launch(layout.count), device, arguments, *_ADDRESSES)
+    kernel, blocks = route.launch(layout.count)
+    kernel = replace(kernel, c_type=kernel.c_type.replace(Task.FACTORS.c_value, task.c_value))
+    launch = call.bind(kernel, blocks, device, arguments, *_ADDRESSES)
 
     def run(A: Tensor, *addresses: int, wanted: int = 0) -> None:
         A = A.contiguous() if layout.of_copy else A
