@@ -53,8 +53,8 @@ def finish():
         busy[0].join()
 
 
-def of(call, n):
-    return kernels.of_shape(call, (1, n, n), torch.float64, CARD)
+def of(call, n, dtype=torch.float64):
+    return kernels.of_shape(call, (1, n, n), dtype, CARD)
 
 
 def miss(call, n):
@@ -66,9 +66,8 @@ def miss(call, n):
 
 def test_a_miss_compiles_the_kernels_of_the_gradient_and_a_hit_nothing(compiled):
     miss("cholesky", 20)
-    assert set(compiled) == of("cholesky", 20) | of("solve_triangular", 20) | of(
-        "cholesky_solve", 20
-    )
+    calls, dtypes = ("cholesky", "solve_triangular", "cholesky_solve"), (torch.float64, torch.float)
+    assert set(compiled) == {x for call in calls for dtype in dtypes for x in of(call, 20, dtype)}
     compiled.clear()
     miss("solve_triangular", 20)
     assert not compiled
@@ -106,6 +105,12 @@ def test_a_lone_large_matrix_brings_the_kernels_of_other_sizes(compiled, batch):
     miss_only_one("eigh", (*batch, 2304, 2304))
     others = [recorded(call, (*batch, n, n)) for call in ("eigh", "qr") for n in (768, 3072)]
     assert (set().union(*others) <= set(compiled)) == (not batch)
+
+
+def test_float32_brings_neither_float64_nor_what_would_follow_a_stack(compiled):
+    miss_only_one("eigh", (2304, 2304))
+    assert recorded("eigh", (4, 2304, 2304)) <= set(compiled)
+    assert not [x for x in compiled if "QrFlow" in x.c_type or "Resident<double" in x.c_type]
 
 
 def test_stacks_of_a_few_large_svds_need_no_kernel_that_is_slow_to_compile(compiled):

@@ -47,10 +47,17 @@ def _likely_shapes(missed: Context) -> Iterator[tuple[int, ...]]:
 
 def likely_calls(missed: Context) -> Iterator[Context]:
     """The likeliest come first, beginning with the rest of the call itself."""
-    for *batch, m, n in _likely_shapes(missed):
-        for name in (missed.name, *CALLS[missed.name].operation.leads_to):
+    own, *others = _likely_shapes(missed)
+    likely = [(shape, missed.dtype) for shape in (own, *others)]
+    # A program may widen only its most sensitive matrices.
+    if missed.dtype == torch.float64 and torch.get_default_dtype() == torch.float32:
+        likely.insert(1, (own, torch.float32))
+    for (*batch, m, n), dtype in likely:
+        # What would follow a stack is a guess upon a guess, and has the slowest kernels of all.
+        is_stack = len(batch) > len(own[:-2])
+        for name in (missed.name, *(() if is_stack else CALLS[missed.name].operation.leads_to)):
             sides = (m, n) if CALLS[name].operation.shapes[0].admits(m, n) else [min(m, n)] * 2
-            yield Context(name, (*batch, *sides), missed.dtype)
+            yield Context(name, (*batch, *sides), dtype)
 
 
 def _plan(missed: Context, missing: Sequence[Kernel], card: Card) -> None:
