@@ -32,6 +32,11 @@ def address_of(tensor: torch.Tensor) -> int:
     return tensor.data_ptr() + tensor.is_conj()
 
 
+def addresser(dtype: torch.dtype) -> Callable[[torch.Tensor], int]:
+    """The same, but quicker for a real dtype."""
+    return address_of if dtype.is_complex else torch.Tensor.data_ptr
+
+
 def bind(
     kernel: Kernel,
     blocks: int,

@@ -26,6 +26,9 @@ class Card:
     takes_ptx: bool = False  # its driver finishes the compiling, for an architecture after that
     refusal: str = ""  # why no kernel can be made for it
 
+    def __hash__(self) -> int:
+        return self.multiprocessors  # calls look up their plan by it, and there are only a few
+
     @property
     def architecture(self) -> str:
         name = name_of(self.capability)

@@ -56,6 +56,7 @@ class Gpu:
     def __init__(self, index: int) -> None:
         self.card = _card_of(index)
         self._index = index
+        self._is_alone = torch.cuda.device_count() == 1  # so no call need ask which is current
         self._functions: dict[Kernel, Any] = {}
         self._loading = threading.Lock()
         self._shares: dict[tuple[Card, int, int], Card] = {}
@@ -151,7 +152,13 @@ class Gpu:
                 return empty_on_current_device(shape, strides, dtype)
             return torch.empty_strided(shape, strides, dtype=dtype, device=index)
 
-        return (lambda: poisoned(allocate())) if POISONS else allocate
+        if POISONS:
+            return lambda: poisoned(allocate())
+        return (
+            functools.partial(empty_on_current_device, shape, strides, dtype)
+            if self._is_alone
+            else allocate
+        )
 
     def launcher(self, kernel: Kernel, shared_bytes: int | None = None) -> Launcher:
         self._ensure_loaded([kernel])
@@ -159,7 +166,7 @@ class Gpu:
         function, index = self._functions[kernel], self._index
         launch_kernel, current_stream = driver().cuLaunchKernel, torch_private.current_raw_stream
         current_device = torch_private.current_device
-        threads = kernel.threads
+        threads, is_alone = kernel.threads, self._is_alone
         shared = kernel.dynamic_shared_bytes if shared_bytes is None else shared_bytes
 
         def launch(blocks: int, arguments: bytes) -> None:
@@ -167,7 +174,7 @@ class Gpu:
             stream, address = stream_of(current_stream(index)), addressof(pointer)
             call = (function, blocks, 1, 1, threads, 1, 1, shared, stream, address, 0)
             # A thread that has not used CUDA yet has no context, and its launch is refused.
-            if current_device() != index or launch_kernel(*call)[0]:
+            if not (is_alone or current_device() == index) or launch_kernel(*call)[0]:
                 reply = self._in_context(self._stream()[1], launch_kernel, *call)
                 check(reply, f"launching {kernel.c_type}")
 

@@ -117,12 +117,15 @@ def _unless_excluded(key: Any, excluded: bool) -> Iterator[None]:
 
 
 _set_excluded = _find("torch._C:_SetExcludeDispatchKeyGuard", _unless_excluded)
+_is_excluded = _find("torch._C:_dispatch_tls_is_dispatch_key_excluded", lambda _: True)
 _CONJUGATE, _NEGATIVE = torch.DispatchKey.Conjugate, torch.DispatchKey.Negative
 
 
 def with_lazy_signs(function: Callable[..., Any], *args: Any) -> Any:
     """Calls it with lazy conjugation and negation in force. Under a dispatch mode, as in the first
     run of compiled code, torch turns them off for an operator, and `conj()` then does nothing."""
+    if not (_is_excluded(_CONJUGATE) or _is_excluded(_NEGATIVE)):
+        return function(*args)
     with _set_excluded(_CONJUGATE, False), _set_excluded(_NEGATIVE, False):
         return function(*args)
 

@@ -39,6 +39,12 @@ def _check_tensor(call: str, name: str, tensor: torch.Tensor) -> None:
 def check_shape(
     call: str, A: torch.Tensor, precision: str, name: str = "input", square: bool = False
 ) -> None:
+    # Every call pays for this, so the usual input passes at once.
+    if type(A) is torch.Tensor and A.layout is torch.strided and not A.is_nested:
+        shape = A.shape
+        is_shaped = len(shape) > 1 and (not square or shape[-1] == shape[-2])
+        if is_shaped and A.dtype in _DTYPES and precision == "full":
+            return
     _check_tensor(call, name, A)
     shape = A.shape
     if len(shape) < 2:

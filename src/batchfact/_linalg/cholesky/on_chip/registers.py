@@ -54,12 +54,12 @@ def with_results(
 ) -> Factorizer:
     """`launch` takes the addresses of the matrices, the factors and `info`."""
     new_factors = call.matrices(shape, dtype, device)
-    new_info = call.array(shape[:-2], torch.int32, device)
+    new_info, address_of = call.array(shape[:-2], torch.int32, device), call.addresser(dtype)
 
     def factor(A: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         A = A.contiguous() if layout.of_copy else A
         L, info = new_factors(), new_info()
-        launch(call.address_of(A), L.data_ptr(), info.data_ptr())
+        launch(address_of(A), L.data_ptr(), info.data_ptr())
         return L, info
 
     return factor

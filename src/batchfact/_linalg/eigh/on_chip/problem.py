@@ -32,13 +32,13 @@ def prepare(
     names = ("matrices", "eigenvalues", "eigenvectors", "info", "wanted")
     launch = call.bind(*route.launch(layout.count), device, Arguments(layout=layout.packed), *names)
     conjugates = upper and dtype.is_complex  # the transpose of A is its conjugate
-    new_solution = result_allocator(shape, dtype, device, vectors)
+    new_solution, of_input = result_allocator(shape, dtype, device, vectors), call.addresser(dtype)
 
     def solve(A: torch.Tensor, wanted: torch.Tensor | None) -> Solution:
         A = A.contiguous() if layout.of_copy else A
         w, V, info = solution = new_solution()
         launch(
-            call.address_of(A) ^ conjugates,
+            of_input(A) ^ conjugates,
             w.data_ptr(),
             address_of(V),
             info.data_ptr(),

@@ -50,11 +50,12 @@ def prepare(
     layout = Layout.of(shape, strides)
     launch = _bind(route, device, layout, layout)  # no taus are given
     new_first, new_second = result_allocators(job, shape, dtype, device)
+    address_of = call.addresser(dtype)
 
     def factor(A: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         A = A.contiguous() if layout.of_copy else A
         first, second = new_first(), new_second()
-        launch(call.address_of(A), 0, first.data_ptr(), second.data_ptr())
+        launch(address_of(A), 0, first.data_ptr(), second.data_ptr())
         return first, second
 
     return factor
