@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 import batchfact
 from batchfact._linalg.cholesky import plan
+from batchfact._runtime import alarm
 from batchfact._torch import accelerate as _accelerate
 
 
@@ -262,3 +263,20 @@ def test_a_call_that_is_passed_on_is_torchs_all_the_way_down(A):
     with batchfact.accelerate(skip=("inv", "solve")) as handle:
         assert_same((torch.linalg.inv(A), torch.linalg.solve(A, A)), expected)
     assert (names(handle.passed), handle.taken.total()) == (["inv", "solve"], 0)
+
+
+@pytest.mark.parametrize(("n", "sides"), [(4, 1), (13, 1), (13, 20), (200, 1)])
+def test_a_plain_solve_raises_as_torchs_does_and_on_chip_is_one_launch(n, sides, A, monkeypatch):
+    good = sample("cholesky", 3, n, device=A.device)
+    bad, B = good.clone(), good.new_ones(3, n, sides)
+    bad[1:, :, 2] = 0
+    with pytest.raises(torch.linalg.LinAlgError) as expected:
+        torch.linalg.solve(bad, B)
+    with batchfact.accelerate():
+        with pytest.raises(torch.linalg.LinAlgError) as found:
+            torch.linalg.solve(bad, B)
+        if n < 200:
+            monkeypatch.setattr(alarm, "any_nonzero", None)
+        X = torch.linalg.solve(good, B)
+    assert str(found.value) == str(expected.value)
+    assert torch.equal(X, batchfact.solve_ex(good, B).result)

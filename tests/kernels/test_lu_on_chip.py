@@ -169,4 +169,4 @@ def test_what_is_planned_fits_the_card(name, dtype):
             assert bucket.order > (64 if dtype == torch.float64 else 128)
         else:
             asked = shares.entries * bucket.team.per_block * dtype.itemsize
-            assert asked <= bucket.route(card).kernel.dynamic_shared_bytes
+            assert asked <= bucket.route(shares, card).kernel.dynamic_shared_bytes

@@ -1,6 +1,6 @@
 """Asks whether all of an `info` is zero, in less than half the time of `Tensor.any`.
 
-The kernel writes its answer straight to the host's memory, so nothing is reduced or copied.
+A kernel writes the answer straight to the host's memory, so nothing is reduced or copied.
 """
 
 import ctypes
@@ -27,32 +27,45 @@ class _Arguments(Struct):
 _KERNEL = Kernel("batchfact_alarm", "_runtime/alarm.cuh", "Alarm", _Arguments, 256)
 
 
-class _Word(threading.local):
-    def __init__(self, pinned: bool) -> None:
-        self.memory = torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=pinned)
-        self.view = ctypes.c_int32.from_address(self.memory.data_ptr())
+class Bell(threading.local):
+    """Each thread's word on the host. It stands in for `info` where a kernel calls `report_info`.
+
+    A call that was interrupted in its wait may ring later, so a ring must be confirmed.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._on_gpu = device, device.type == "cuda"
+        self._memory = torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=self._on_gpu)
+        self._word = ctypes.c_int32.from_address(self._memory.data_ptr())
+
+    def silenced(self) -> "Bell":
+        self._word.value = 0
+        return self
+
+    def data_ptr(self) -> int:
+        """Odd, which tells it from an array."""
+        return ctypes.addressof(self._word) + 1
+
+    def has_rung(self) -> bool:
+        """This waits for the device."""
+        if self._on_gpu:
+            torch.accelerator.current_stream(self._device.index).synchronize()
+        return bool(self._word.value)
 
 
-@remembered
-def _word(pinned: bool) -> _Word:
-    return _Word(pinned)
+bell_of: Callable[[torch.device], Bell] = remembered(Bell)
 
 
 @remembered
 def _prepare(count: int, device: torch.device) -> Callable[[Tensor], bool] | None:
     if isinstance(card_or_torch((count,), torch.float32, device), Route):
         return None
-    blocks, on_gpu = ceil_div(count, _KERNEL.threads), device.type == "cuda"
+    blocks, bell = ceil_div(count, _KERNEL.threads), bell_of(device)
     launch = call.bind(_KERNEL, blocks, device, _Arguments(count=count), "entries", "word")
-    word = _word(on_gpu)
 
     def rings(entries: Tensor) -> bool:
-        view = word.view
-        view.value = 0
-        launch(entries.data_ptr(), ctypes.addressof(view))
-        if on_gpu:
-            torch.accelerator.current_stream(device.index).synchronize()
-        return bool(view.value)
+        launch(entries.data_ptr(), bell.silenced().data_ptr())
+        return bell.has_rung()
 
     return rings
 
@@ -60,7 +73,6 @@ def _prepare(count: int, device: torch.device) -> Callable[[Tensor], bool] | Non
 def any_nonzero(entries: Tensor) -> bool:
     """This waits for the device. A meta tensor has none."""
     is_plain = entries.dtype == torch.int32 and entries.is_contiguous()
-    # A call that was interrupted in its wait may ring later, so an alarm is confirmed.
     if is_plain and (rings := _prepare(entries.numel(), entries.device)) and not rings(entries):
         return False
     return not entries.is_meta and bool(entries.any())

@@ -248,13 +248,16 @@ def _lu_solve(
 
 
 def solving(A: Tensor, B: Tensor, left: bool, keep: bool) -> Offer:
-    """For X, the factors that torch's derivative expects if they are kept, and `info`."""
+    """For X, the factors that torch's derivative expects if they are kept, and `info`.
+
+    If they are not, an `alarm.Bell` may take the place of `info`.
+    """
     _, whole, is_vector = systems.checked("solve", A, B, left)
     route = _route(of_lu.GENERAL_SOLVE, A, _outline_of_sides(whole, left), keep)
     route = route if A.dtype == B.dtype else to_torch("the dtypes differ")
     shape, is_row_major = whole.shape, _is_real_and_row_major(A)
     is_direct = left and A.shape[:-2] == shape[:-2] and B.shape == shape
-    kind = (A.shape, A.stride(), A.dtype, A.device, keep, shape[-1], B.stride())
+    kind = (A.shape, A.stride(), A.dtype, A.device, keep, shape[-1], B.stride(), (), False)
 
     def run(transposes: bool, A: Tensor, B: Tensor) -> Any:
         B = (B.unsqueeze(-1) if is_vector else B).expand(shape)
@@ -270,7 +273,7 @@ def solving(A: Tensor, B: Tensor, left: bool, keep: bool) -> Offer:
     def prepare(fast: bool) -> Run:
         transposes = keep and is_row_major and _factors_the_transpose(torch_private.ATEN_SOLVE, 2)
         if is_direct and not transposes:
-            return lu.prepare("solve", *kind)
+            return lu.prepare("solve", *kind, not keep)
         return _at_any_precision(functools.partial(run, transposes))(fast)
 
     return "solve", route, prepare

@@ -64,6 +64,10 @@ def _solve(A: Tensor, B: Tensor, left: bool = True) -> Offer:
 
         def run(A: Tensor, B: Tensor) -> Any:
             X, _, _, info = unchecked(A, B)
+            if isinstance(info, alarm.Bell):
+                if not info.has_rung():
+                    return X
+                info = lu.solve(A, B, keep=False)[-1]  # which says where
             if alarm.any_nonzero(info):
                 check(info, "torch.linalg.solve", is_matrix=A.ndim == 2)
             return X

@@ -36,6 +36,7 @@ class Job:
     side_strides: tuple[int, ...] = ()
     pivot_strides: tuple[int, ...] = ()  # of given pivots
     adjoint: bool = False
+    rings: bool = False  # a solve may give an `alarm.Bell` in place of `info`, and save a launch
 
     @property
     def solution_shape(self) -> tuple[int, ...]:

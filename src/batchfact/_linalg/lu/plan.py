@@ -53,9 +53,10 @@ def _on_chip(
 ) -> Route | None:
     """The route of one launch, with its kernel, if the job fits on chip."""
     if m == n <= LARGEST_FOR_A_THREAD[dtype] and sides <= MOST_SIDES_FOR_A_THREAD:
-        return thread.route(n, dtype)
+        return thread.route(task, n, dtype)
     bucket = _bucket(m, n, dtype)
-    return bucket.route(card) if bucket and bucket.shares(task, m, n, sides, card) else None
+    found = bucket and bucket.shares(task, m, n, sides, card)
+    return bucket.route(found, card) if bucket and found else None
 
 
 def shares(job: Job, route: Route, card: Card) -> Shares:

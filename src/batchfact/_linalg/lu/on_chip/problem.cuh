@@ -5,6 +5,7 @@
 #include "_device/tile.cuh"
 #include "_linalg/lu/determinant.cuh"
 #include "_linalg/lu/divisor.cuh"
+#include "_runtime/alarm.cuh"
 
 // Of a power of two that `row_scale` gave.
 template <typename T>

@@ -1,10 +1,12 @@
 """Launches either on-chip kernel for any job; `problem.cuh` is the C++ side."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from batchfact._linalg.lu.job import Determinant, Factors, Inverse, Job, Prepared, Solution
-from batchfact._runtime import call
+from batchfact._runtime import alarm, call
 from batchfact._runtime.layout import Layout, PackedLayout
 from batchfact._runtime.packing import Address, Struct
 from batchfact._runtime.route import Route
@@ -55,8 +57,8 @@ def _with_results(job: Job, launch: call.Bound) -> Prepared:
     new_info, new_numbers, new_reals = (
         call.array(batch, x, device) for x in (torch.int32, dtype, dtype.to_real())
     )
-    address_of = call.address_of if dtype.is_complex else Tensor.data_ptr
-    conjugates = job.adjoint and dtype.is_complex
+    new_verdict: Any = alarm.bell_of(device).silenced if job.rings else new_info
+    address_of, conjugates = call.addresser(dtype), job.adjoint and dtype.is_complex
 
     def factor(A: Tensor) -> Factors:
         (LU, pivots), info = new_factors(), new_info()
@@ -70,7 +72,7 @@ def _with_results(job: Job, launch: call.Bound) -> Prepared:
         return X
 
     def solve(A: Tensor, B: Tensor) -> Solution:
-        X, (LU, pivots), info = new_solutions(), new_factors(), new_info()
+        X, (LU, pivots), info = new_solutions(), new_factors(), new_verdict()
         kept = LU.data_ptr(), pivots.data_ptr()
         launch(address_of(A), address_of(B), X.data_ptr(), *kept, info.data_ptr(), 0, 0, 0)
         return X, LU, pivots, info

@@ -8,7 +8,8 @@
 #include "_linalg/lu/on_chip/substitution.cuh"
 #include "_linalg/lu/row_scale.cuh"
 
-template <typename T, int N, class Team>
+// Inverses and many sides go IN_CHUNKS. That is half of the compile, so it is a kernel of its own.
+template <typename T, int N, bool IN_CHUNKS, class Team>
 struct LuInSharedMemory {
   static constexpr int P = Team::kRows, R = N / P, W = smaller(N, kBlockOrder);
   using Real = RealOf<T>;
@@ -126,7 +127,8 @@ struct LuInSharedMemory {
     }
     if (args.info) {
       after_zero = largest_of<P>(after_zero);
-      if (team.row == 0 && writes) args.info[matrix] = after_zero ? steps - after_zero + 1 : 0;
+      if (team.row == 0 && writes)
+        report_info(args.info, matrix, after_zero ? steps - after_zero + 1 : 0);
     }
     if (args.det) {
       determinant.template multiply_across_lanes<P>();
@@ -271,7 +273,11 @@ struct LuInSharedMemory {
     }
     team.sync();
     const Solver solver{team, a, padded.rows, notes.divisors, args.adjoint != 0};
-    args.shares.chunks == 0 ? solve_each_side(solver) : solve_in_chunks(solver);
+    if constexpr (IN_CHUNKS) {
+      solve_in_chunks(solver);
+    } else {
+      solve_each_side(solver);
+    }
   }
 
   DEVICE static void run(const Arguments& args) {

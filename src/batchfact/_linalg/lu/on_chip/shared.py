@@ -63,9 +63,10 @@ class Bucket:
         chunks = ceil_div(shares.chunks, wanted)
         return replace(shares, teams=ceil_div(shares.chunks, chunks), chunks=chunks)
 
-    def route(self, card: Card) -> Route:
+    def route(self, shares: Shares, card: Card) -> Route:
         team, shared = self.team, self.team.per_block * self.room(card) * self.dtype.itemsize
-        c_type = f"LuInSharedMemory<{SCALARS[self.dtype].c_type}, {self.order}, {team.c_type}>"
+        options = f"{self.order}, {shares.chunks > 0}".lower()
+        c_type = f"LuInSharedMemory<{SCALARS[self.dtype].c_type}, {options}, {team.c_type}>"
         header = "_linalg/lu/on_chip/shared.cuh"
         kernel = Kernel(
             "batchfact_lu", header, c_type, Arguments, team.block, shared, self.resident_blocks

@@ -9,7 +9,8 @@
 #include "_linalg/lu/on_chip/slots.cuh"
 #include "_linalg/lu/row_scale.cuh"
 
-template <typename T, int N, class Team>
+// The kernel that INVERTS does nothing else, which shortens both compiles.
+template <typename T, int N, bool INVERTS, class Team>
 struct LuInThread {
   using Real = RealOf<T>;
   using Arguments = LuProblem<T>;
@@ -108,7 +109,7 @@ struct LuInThread {
   }
 
   DEVICE void report() const {
-    if (args.factors) {
+    if (!INVERTS && args.factors) {
       slots.write([&](int e) { return a[e % N][e / N]; });
       slots.store(args.factors);
       const Slots<int, N> of_pivots{(int*)slots.entries, slots.first, slots.present};
@@ -120,9 +121,9 @@ struct LuInThread {
       int info = 0;
 #pragma unroll
       for (int k = N - 1; k >= 0; --k) info = a[k][k] == 0 ? k + 1 : info;
-      args.info[matrix] = info;
+      report_info(args.info, matrix, info);
     }
-    if (args.det) {
+    if (!INVERTS && args.det) {
       // So few mantissas cannot underflow.
       Determinant<T> product, determinant;
 #pragma unroll
@@ -236,19 +237,21 @@ struct LuInThread {
     const bool is_column_major = fetch();
     const T* side = nullptr;
     T x[N];
-    if (args.sides) load_side(side = memory_of(args.sides) + args.of_sides.offset(matrix), x);
-    if (args.factored) {
+    if (!INVERTS && args.sides)
+      load_side(side = memory_of(args.sides) + args.of_sides.offset(matrix), x);
+    const bool is_factored = !INVERTS && args.factored;
+    if (is_factored) {
       const int* const given = args.pivots_of(matrix);
 #pragma unroll
       for (int k = 0; k < N; ++k) pivots[k] = args.given_pivot(given, k);
     }
     load(is_column_major);
-    if (!args.factored && !args.factors) raise_tiny_rows();
-    if (!args.factored) factor(), report();
+    if (!is_factored && !args.factors) raise_tiny_rows();
+    if (!is_factored) factor(), report();
     if (!args.solutions) return;
 #pragma unroll
     for (int k = 0; k < N; ++k) divisors[k] = Divisor<T>::of(a[k][k]);
-    args.sides ? solve(side, x) : invert();
+    INVERTS ? invert() : solve(side, x);
   }
 
   DEVICE static void run(const Arguments& args) {
