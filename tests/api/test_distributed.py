@@ -3,6 +3,7 @@
 import datetime
 import functools
 import math
+import os
 
 import pytest
 import torch
@@ -130,6 +131,7 @@ def run_rank(rank, size, store):
         check_lists(device)
     finally:
         dist.destroy_process_group()
+    os._exit(0)  # a thread of gloo that frees a tensor while Python shuts down aborts the process
 
 
 @pytest.mark.parametrize("size", [1] if ON_GPU else [2, 3])
