@@ -17,6 +17,7 @@ from batchfact._runtime.scalar import SCALARS
 
 # Of a thread's columns of A and V. The rest of its registers work out the rotations.
 MOST_TILE_BYTES = 576
+SPREAD_TILE_BYTES = 288  # with multiprocessors to spare, more threads end sooner
 LONGEST_SIDE_FOR_A_THREAD = 16
 MOST_COLUMNS_FOR_A_THREAD = 6  # its sweep is unrolled, and a longer one is slow to fetch
 MOST_COLUMNS_FOR_TWO_THREADS = 8  # with more, a small batch would wait a third longer for them
@@ -37,6 +38,8 @@ SMALLEST_FOR_BIDIAGONAL = {
     torch.complex64: 9,
     torch.complex128: 9,
 }
+# Jacobi rotates whole columns, and so falls behind earlier where they are long.
+SHORTEST_LONG_COLUMN, SMALLEST_IF_LONG = 17, 9
 # The ends of ranges, one of which must hold both sides. Jacobi stands behind the first.
 BIDIAGONAL_RANGES = (LARGEST_ON_CHIP, 128, 160)
 # Above this order a Gram matrix is a tenth faster, while eigh has that many blocks for each.
@@ -95,7 +98,8 @@ def bidiagonal_bucket(
 ) -> Bucket | None:
     short, long = min(rows, cols), max(rows, cols)
     longest = next((side for side in BIDIAGONAL_RANGES if side >= short), 0)
-    if short < SMALLEST_FOR_BIDIAGONAL[dtype] or long > longest:
+    fewest = SMALLEST_IF_LONG if long >= SHORTEST_LONG_COLUMN else SMALLEST_FOR_BIDIAGONAL[dtype]
+    if short < fewest or long > longest:
         return None
     n = next(side for side in BIDIAGONAL_GRIDS if side >= short)
     m = next(side for side in (n, *LONG_SIDES, longest) if side >= max(long, n))
@@ -115,9 +119,9 @@ def by_jacobi(rows: int, cols: int, dtype: torch.dtype, vectors: bool) -> Route 
 
 
 def of_triangles(count: int, n: int, dtype: torch.dtype, vectors: bool, card: Card) -> Route | None:
-    """The same for the route "tall". With multiprocessors to spare, more threads end sooner."""
+    """The same for the route "tall"."""
     if count <= card.multiprocessors and SMALLEST_TO_SPREAD <= n <= LARGEST_ON_CHIP:
-        return in_a_team(n, n, dtype, vectors, MOST_TILE_BYTES // 2)
+        return in_a_team(n, n, dtype, vectors, SPREAD_TILE_BYTES)
     return by_jacobi(n, n, dtype, vectors)
 
 
@@ -128,7 +132,9 @@ def plan(count: int, rows: int, cols: int, dtype: torch.dtype, vectors: bool, ca
         reason = f"up to {bucket.m} x {bucket.n} entries fit in the registers of {bucket.reducers}"
         return Route("bidiagonal", reason)
     if way := by_jacobi(rows, cols, dtype, vectors):
-        return way
+        is_thin = m >= SHORTEST_LONG_COLUMN and n < SMALLEST_IF_LONG and not dtype.is_complex
+        spreads = is_thin and count <= card.multiprocessors
+        return in_a_team(rows, cols, dtype, vectors, SPREAD_TILE_BYTES) if spreads else way
     if m > qr_plan.LONGEST_SIDE:
         return to_torch(f"a side of {m} is above the kernels' limit of {qr_plan.LONGEST_SIDE}")
     is_single = SCALARS[dtype].is_single
