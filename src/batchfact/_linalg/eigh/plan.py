@@ -24,7 +24,6 @@ LARGEST_FOR_JACOBI = {torch.float32: 8, torch.float64: 8, torch.complex64: 6, to
 # 128 threads would be a sixth faster in float32, but their tiles take over 5 s to compile.
 TEAMS = {
     8: Team(4, 2),
-    12: Team(4, 4),
     16: Team(4, 4),
     24: Team(4, 8),
     32: Team(4, 8),
