@@ -6,6 +6,7 @@ import builds
 import pytest
 import torch
 from checks import ON_GPU, assert_same, sample
+from emulator import H100
 from kernels.test_compile import MOST_STACK_BYTES, figure
 
 import batchfact
@@ -116,3 +117,14 @@ def test_kernel_compiles_and_fits(name, bucket, kernel):
     assert "warning" not in log
     assert figure("stack frame", log) <= MOST_STACK_BYTES
     assert figure("smem", log) + kernel.dynamic_shared_bytes <= KNOWN_CARDS[name].shared_bytes
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_long_columns_leave_jacobi_sooner_or_spread_over_more_threads(dtype):
+    def way(count, m, n):
+        return plan.plan(count, m, n, dtype, True, H100)
+
+    assert way(9, 16, 12).kernel
+    assert way(9, 17, 9).name == way(9, 9, 17).name == "bidiagonal"
+    few, many = (way(H100.multiprocessors + more, 48, 8) for more in (0, 1))
+    assert many.matrices_per_block == 2 * few.matrices_per_block

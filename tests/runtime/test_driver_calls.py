@@ -92,6 +92,19 @@ def test_a_launch_for_another_device_is_made_in_its_context(noted):
     assert names == ["cuCtxPushCurrent", "cuLaunchKernel", "cuCtxPopCurrent"]
 
 
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_only_a_process_with_several_gpus_asks_which_is_current(gpus, noted, monkeypatch):
+    asked = []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch_private, "current_device", lambda: asked.append(1) or 0)
+    monkeypatch.setattr(torch_private, "empty_on_current_device", lambda *kind: kind)
+    monkeypatch.setattr(gpu, "POISONS", False)
+    card = gpu.Gpu(0)
+    card.launcher(KERNEL)(1, b"")
+    assert card.allocator((3,), (1,), torch.int32)() == ((3,), (1,), torch.int32)
+    assert (noted.count("cuLaunchKernel"), len(asked)) == (1, 2 * (gpus > 1))
+
+
 def test_a_refused_launch_is_tried_once_in_context_and_then_raises(noted):
     launch = gpu.Gpu(0).launcher(KERNEL)
     noted.refusals = 1

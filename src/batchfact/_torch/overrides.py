@@ -257,6 +257,7 @@ def solving(A: Tensor, B: Tensor, left: bool, keep: bool) -> Offer:
     route = route if A.dtype == B.dtype else to_torch("the dtypes differ")
     shape, is_row_major = whole.shape, _is_real_and_row_major(A)
     is_direct = left and A.shape[:-2] == shape[:-2] and B.shape == shape
+    # The fields of LU's `Job`, between `task` and `rings`.
     kind = (A.shape, A.stride(), A.dtype, A.device, keep, shape[-1], B.stride(), (), False)
 
     def run(transposes: bool, A: Tensor, B: Tensor) -> Any:

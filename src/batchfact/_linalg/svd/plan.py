@@ -132,6 +132,7 @@ def plan(count: int, rows: int, cols: int, dtype: torch.dtype, vectors: bool, ca
         reason = f"up to {bucket.m} x {bucket.n} entries fit in the registers of {bucket.reducers}"
         return Route("bidiagonal", reason)
     if way := by_jacobi(rows, cols, dtype, vectors):
+        # No team is large enough to spread a long complex128 column so thinly.
         is_thin = m >= SHORTEST_LONG_COLUMN and n < SMALLEST_IF_LONG and not dtype.is_complex
         spreads = is_thin and count <= card.multiprocessors
         return in_a_team(rows, cols, dtype, vectors, SPREAD_TILE_BYTES) if spreads else way
