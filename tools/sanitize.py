@@ -78,6 +78,8 @@ def small(dtype: torch.dtype) -> None:
             batchfact.eigvalsh(A[::2])
             root = batchfact.symmetric.sqrtm(A.requires_grad_(), check_errors=False)
             root.sum().backward(), batchfact.symmetric.logm(A.detach(), check_errors=False)
+    with mock.patch.object(eigh_plan, "TEAMS_FOR_FEW", {}):
+        batchfact.eigh_ex(positive_definite(7, 14, dtype))
 
 
 def blocked(dtype: torch.dtype) -> None:

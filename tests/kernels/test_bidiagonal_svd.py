@@ -124,7 +124,8 @@ def test_long_columns_leave_jacobi_sooner_or_spread_over_more_threads(dtype):
     def way(count, m, n):
         return plan.plan(count, m, n, dtype, True, H100)
 
-    assert way(9, 16, 12).kernel
-    assert way(9, 17, 9).name == way(9, 9, 17).name == "bidiagonal"
+    assert way(9, 12, 12).kernel
+    assert way(9, 16, 8).kernel
+    assert way(9, 13, 9).name == way(9, 9, 13).name == "bidiagonal"
     few, many = (way(H100.multiprocessors + more, 48, 8) for more in (0, 1))
     assert many.matrices_per_block == 2 * few.matrices_per_block

@@ -10,11 +10,12 @@ from checks import ON_GPU, assert_contract, assert_near, assert_same, sample
 
 import batchfact
 from batchfact._linalg.eigh import plan
+from batchfact._runtime import backend
 from batchfact._verify import eigenvalues
 from batchfact._verify.draw import scaled_both_sides, tridiagonal
 from batchfact._verify.registry import CONTRACTS
 
-# Jacobi, teams that share a warp, a block, and the blocked route.
+# Jacobi, a warp, a block, and the blocked route.
 ROUTES = [6, 13, 70, 131]
 
 
@@ -62,6 +63,20 @@ def test_every_eigenvalue_of_a_graded_matrix_keeps_its_digits(n, dtype, device):
     # Below 100 eps, LAPACK's worst row is a matter of chance.
     of_lapack = worst_row(A, *(x[0] for x in CONTRACTS["eigh"].lapack(A[None])))
     assert worst_row(A, w, V) < 5 * max(of_lapack, 100)
+
+
+@pytest.mark.parametrize("n", [9, 16])
+def test_a_large_batch_has_two_matrices_in_a_warp(n, dtype, device):
+    """Neighbours there keep in step, though they take different methods."""
+    names = CONTRACTS["eigh"].families.names_for(dtype)
+    each = torch.cat([sample("eigh", 1, n, dtype, device, name) for name in names])
+    most = plan.SCHEDULERS * (card := backend.of(each.device).card).multiprocessors
+    few, many = (plan.plan(count, n, dtype, True, card) for count in (most, most + 1))
+    assert (few.matrices_per_block, many.matrices_per_block) == (1, 2)
+    A = each.repeat(most // len(each) + 1, 1, 1)
+    assert_contract("eigh", A, results := batchfact.eigh(A))
+    A[::2, -1, 0] = math.nan
+    assert_same([x[1::2] for x in batchfact.eigh_ex(A)[:2]], [x[1::2] for x in results])
 
 
 @pytest.mark.parametrize("n", ROUTES)

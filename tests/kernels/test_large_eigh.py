@@ -212,7 +212,7 @@ def test_only_wanted_matrices_are_solved(device, monkeypatch):
 @pytest.mark.parametrize("card", [H100, SMALL_CARD], ids=["H100", "small"])
 def test_plans_fit_the_card_and_four_times_the_input(card, dtype):
     for n in [*range(97, 180), 256, 257, 353, 513, 705, 1025, 3000, 8192, plan.LARGEST_ORDER]:
-        if plan.plan(n, dtype, True, card).name != "stages":
+        if plan.plan(1, n, dtype, True, card).name != "stages":
             continue
         for batch in (1, 3, 7, 40, 10**6 // n):
             excess = pipeline.excess_bytes(planned((batch, n, n), dtype, card))

@@ -33,11 +33,11 @@ def _prepare(
     if isinstance(whole := card_or_torch(shape, dtype, device), Route):
         return through_torch
     layout = Layout.of(shape, strides, transpose=upper)
-    if (route := plan.plan(shape[-1], dtype, vectors, whole)).kernel:
+    if (route := plan.plan(layout.count, shape[-1], dtype, vectors, whole)).kernel:
         return on_chip.prepare(route, layout, shape, dtype, device, upper, vectors)
 
     def blocked(card: Card) -> Solver:
-        if plan.plan(shape[-1], dtype, vectors, card).is_torch:
+        if plan.plan(layout.count, shape[-1], dtype, vectors, card).is_torch:
             return through_torch
         problem = plan.problem(layout, dtype, vectors, card)
         problem = plan.hastened(problem) if fast else problem

@@ -1,5 +1,6 @@
 """Chooses the route of a symmetric eigendecomposition."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -35,6 +36,8 @@ TEAMS = {
     128: Team(16, 16),
 }
 COMPLEX_TEAMS = TEAMS | {64: Team(8, 16)}
+# While each warp has a scheduler to itself, two threads to an eigenvalue end sooner.
+TEAMS_FOR_FEW, SCHEDULERS = {16: Team(4, 8)}, 4
 
 # The error of the chase grows as the root of n, and LAPACK's more slowly.
 # float32 goes further where the chase can be undone in double.
@@ -62,7 +65,8 @@ FRAMES = {
         Frame(512, 352, 2, 6),
         Frame(352, 256, 2),
         Frame(352, 256, 1, 8),
-        Frame(256, 128, 1),
+        Frame(256, 192, 1),
+        Frame(192, 128, 1),
         Frame(128, 0, 1, resident_blocks=3),
     ),
     torch.float64: (
@@ -94,10 +98,12 @@ SHARED_BYTES_FOR_FRAMES = 227 << 10
 MOST_WAVES_BY_MAIL = 2
 
 
-def plan(n: int, dtype: torch.dtype, vectors: bool, card: Card) -> Route:
+def plan(count: int, n: int, dtype: torch.dtype, vectors: bool, card: Card) -> Route:
     if n <= LARGEST_FOR_JACOBI[dtype]:
         return jacobi.route(n, dtype, vectors)
-    for bucket, team in (COMPLEX_TEAMS if dtype.is_complex else TEAMS).items():
+    teams = COMPLEX_TEAMS if dtype.is_complex else TEAMS
+    is_few = count <= SCHEDULERS * card.multiprocessors
+    for bucket, team in (teams | TEAMS_FOR_FEW if is_few else teams).items():
         fits = tridiagonal.shared_bytes(bucket, dtype, vectors, team) <= card.shared_bytes
         if n <= bucket and fits:
             return tridiagonal.route(bucket, dtype, vectors, team)
@@ -199,5 +205,6 @@ def route(shape: Sequence[int], dtype: torch.dtype, device: torch.device, vector
     card = card_or_torch(shape, dtype, device)
     if isinstance(card, Route):
         return card
-    way = plan(shape[-1], dtype, vectors, card)
-    return way if way.kernel else plan(shape[-1], dtype, vectors, backend.of(device).share())
+    count, n = math.prod(shape[:-2]), shape[-1]
+    way = plan(count, n, dtype, vectors, card)
+    return way if way.kernel else plan(count, n, dtype, vectors, backend.of(device).share())

@@ -29,17 +29,16 @@ LARGEST_ON_CHIP = 64  # for Jacobi
 # Beyond either, a Gram matrix is faster where it is accurate enough.
 MOST_ROWS_FOR_QR_FIRST, MOST_COLUMNS_FOR_QR_FIRST = 512, 32
 SMALLEST_TO_SPREAD = 33  # below this, the host takes longer than the kernel
+SHORTEST_COLUMN_TO_SPREAD = 17  # of a matrix too thin for the route "bidiagonal"
 
-
-# Below these, Jacobi is about as fast.
-SMALLEST_FOR_BIDIAGONAL = {
+# Below this short side, or these long ones, Jacobi is about as fast.
+NARROWEST_FOR_BIDIAGONAL = 9
+SHORTEST_FOR_BIDIAGONAL = {
     torch.float32: 13,
     torch.float64: 13,
     torch.complex64: 9,
     torch.complex128: 9,
 }
-# Jacobi rotates whole columns, and so falls behind earlier where they are long.
-SHORTEST_LONG_COLUMN, SMALLEST_IF_LONG = 17, 9
 # The ends of ranges, one of which must hold both sides. Jacobi stands behind the first.
 BIDIAGONAL_RANGES = (LARGEST_ON_CHIP, 128, 160)
 # Above this order a Gram matrix is a tenth faster, while eigh has that many blocks for each.
@@ -98,8 +97,7 @@ def bidiagonal_bucket(
 ) -> Bucket | None:
     short, long = min(rows, cols), max(rows, cols)
     longest = next((side for side in BIDIAGONAL_RANGES if side >= short), 0)
-    fewest = SMALLEST_IF_LONG if long >= SHORTEST_LONG_COLUMN else SMALLEST_FOR_BIDIAGONAL[dtype]
-    if short < fewest or long > longest:
+    if short < NARROWEST_FOR_BIDIAGONAL or not SHORTEST_FOR_BIDIAGONAL[dtype] <= long <= longest:
         return None
     n = next(side for side in BIDIAGONAL_GRIDS if side >= short)
     m = next(side for side in (n, *LONG_SIDES, longest) if side >= max(long, n))
@@ -132,9 +130,9 @@ def plan(count: int, rows: int, cols: int, dtype: torch.dtype, vectors: bool, ca
         reason = f"up to {bucket.m} x {bucket.n} entries fit in the registers of {bucket.reducers}"
         return Route("bidiagonal", reason)
     if way := by_jacobi(rows, cols, dtype, vectors):
+        is_thin = m >= SHORTEST_COLUMN_TO_SPREAD and n < NARROWEST_FOR_BIDIAGONAL
         # No team is large enough to spread a long complex128 column so thinly.
-        is_thin = m >= SHORTEST_LONG_COLUMN and n < SMALLEST_IF_LONG and not dtype.is_complex
-        spreads = is_thin and count <= card.multiprocessors
+        spreads = is_thin and count <= card.multiprocessors and not dtype.is_complex
         return in_a_team(rows, cols, dtype, vectors, SPREAD_TILE_BYTES) if spreads else way
     if m > qr_plan.LONGEST_SIDE:
         return to_torch(f"a side of {m} is above the kernels' limit of {qr_plan.LONGEST_SIDE}")
@@ -144,7 +142,7 @@ def plan(count: int, rows: int, cols: int, dtype: torch.dtype, vectors: bool, ca
     if fits and (is_small or not (is_single and card.has_fast_float64)):
         return Route("tall", f"QR leaves a triangle of order {n}, which fits on chip")
     order = n if is_single else 2 * n
-    if (way := eigh_plan.plan(order, torch.float64, vectors, card)).is_torch:
+    if (way := eigh_plan.plan(count, order, torch.float64, vectors, card)).is_torch:
         return to_torch(f"it would take eigh of order {order}, and {way.reason}")
     if is_single:
         return Route("gram", "in float64, the Gram matrix keeps all the digits of float32")

@@ -25,7 +25,7 @@ struct DivideAndConquer {
   // In float, the tensor cores would need three products and the splitting of their operands.
   static constexpr bool kOnTensorCores =
       VECTORS && !Traits<T>::kIsSingle && Team::kSize > kWarpSize&& N >= 64;
-  static constexpr bool kInPairs = Team::kSize > kWarpSize&& Team::kSize >= 2 * N;
+  static constexpr bool kInPairs = Team::kSize >= 2 * N;
   // Rows of the eigenvectors are multiplied in chunks, held in registers.
   static constexpr int kNarrowChunk = 8, kWideChunk = N > 16 ? 16 : 8;
   static constexpr int kPerAccess = 16 / sizeof(T);
