@@ -53,6 +53,21 @@ def test_every_job_is_checked_beside_torch(tmp_path, monkeypatch):
     recorded(tmp_path, "bench", "--suite", "jobs", "--call", "eigh", status=1)
 
 
+def test_quick_jobs_take_turns_and_one_wrong_turn_shows():
+    times = {"ours": [4, 1, 1, 2, 3, 2, 9], "wrong once": [1] * 7, "slow": [900]}
+    order = []
+
+    def measure(name):
+        order.append(name)
+        is_wrong = name == "wrong once" and order.count(name) == 5
+        return {"seconds": times[name].pop(0) / 1000, "correct": not is_wrong}
+
+    found = _measure._in_turns(measure, times)
+    assert order == [*times, *["ours", "wrong once"] * 6]
+    assert found["ours"] == {"seconds": 0.002, "correct": True}
+    assert not found["wrong once"]["correct"]
+
+
 def test_a_rare_hard_matrix_is_judged_by_lapacks_error_on_it():
     case = _suites.Case("inv", 1024, 3, 3)
     A = case.generate()

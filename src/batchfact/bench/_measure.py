@@ -24,6 +24,8 @@ _FEWEST_WITH_A_TAIL, _MOST_ENTRIES_WITH_A_TAIL = 1024, 16**2
 _PARTS = (4, 16, 24, *(128 * 8**step for step in range(9)))
 _SLOW_SECONDS, _SECONDS_TO_TRUST_A_SHORT_STEP = 0.1, 0.02
 _MOST_JOBS_A_ROUND = 8
+# A busy spell of the host can cover all the rounds of a quick job, so such ones take turns.
+_QUICK_JOB_SECONDS, _TURNS = 0.005, 7
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,21 @@ def measure_cases(
     return [_entry(case, device, measurements[case]) for case in cases]
 
 
+def _in_turns(measure: Callable[[str], dict[str, Any]], names: Iterable[str]) -> dict[str, Any]:
+    """Each one's median turn, unless a turn went wrong."""
+    turns = {name: [measure(name)] for name in names}
+    quick = [x for x, (first,) in turns.items() if 0 < (first["seconds"] or 0) < _QUICK_JOB_SECONDS]
+    for name in quick * (_TURNS - 1) if len(quick) > 1 else ():
+        turns[name].append(measure(name))
+
+    def chosen(found: list[dict[str, Any]]) -> dict[str, Any]:
+        if wrong := [x for x in found if not x["correct"]]:
+            return wrong[0]
+        return sorted(found, key=lambda x: x["seconds"])[len(found) // 2]
+
+    return {name: chosen(found) for name, found in turns.items()}
+
+
 def measure_job(job: Job, device: torch.device, budget: float) -> dict[str, Any]:
     """The same for a job, whose shape and route are those of its first factorization."""
     task, case = job.make(job, device), Case(job.call, *job.shape)
@@ -197,5 +214,5 @@ def measure_job(job: Job, device: torch.device, budget: float) -> dict[str, Any]
         timing, peak = _time(run, [task.input] * _MOST_JOBS_A_ROUND, budget, is_warm)
         return [_summed_up(timing, [task.judge(timing.returned[0])], peak, case.batch, case.batch)]
 
-    measurements = {name: _or_failure(functools.partial(measure, name))[0] for name in task.runs}
+    measurements = _in_turns(lambda x: _or_failure(functools.partial(measure, x))[0], task.runs)
     return _entry(case, device, measurements) | {"call": job.name, "label": job.label}
