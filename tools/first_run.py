@@ -4,6 +4,7 @@ For a smaller host, confine it: taskset -c 0,1 python tools/first_run.py
 """
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import sys
@@ -51,6 +52,7 @@ def _when_told(name: str, cache: str, parent: Connection) -> None:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.manual_seed(0)
     run = (bayesian_optimization if name == GROWING else PROGRAMS[name].make)(device)
+    gc.collect()  # in a fork, the first one copies most of the heap, and stalls every thread
     parent.send("ready")
     parent.recv()
     with batchfact.accelerate():
