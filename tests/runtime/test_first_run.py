@@ -120,6 +120,12 @@ def test_stacks_of_a_few_large_svds_need_no_kernel_that_is_slow_to_compile(compi
     assert not [x for x in needed if x.compiler_threads > 1 or "QrFlow" in x.c_type]
 
 
+def test_lone_matrices_of_an_optimizer_share_one_kernel_for_panels_and_one_for_strips():
+    calls = [(call, (n, n)) for call in ("eigh", "qr") for n in (768, 2304, 3072)]
+    names = [x.c_type.partition("<")[0] for x in set().union(*(recorded(*x) for x in calls))]
+    assert names.count("QrPanel") == names.count("QrUpdate") == 1
+
+
 def test_the_latest_miss_goes_first_and_nothing_twice(compiled, monkeypatch):
     first, second, third = ((fill_table(slots), "sm_90") for slots in (32, 64, 96))
     for cores, wanted in ((1, [first, second]), (2, [third, second])):

@@ -69,7 +69,7 @@ class Kernel:
     # More than one shortens a long compile that has a large function which is not inlined.
     compiler_threads: int = 1
     _: KW_ONLY
-    is_slow_to_compile: bool = False  # it takes about two seconds or more, and so starts first
+    is_slow_to_compile: bool = False  # it takes about a second or more, and so starts first
 
     @property
     def source(self) -> str:

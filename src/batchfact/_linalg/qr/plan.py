@@ -22,6 +22,7 @@ LONGEST_SIDE_FOR_A_THREAD = 16
 LONGEST_SIDE = 2**30
 LARGEST_LONE_DOUBLE = 768
 SMALLEST_FAST = 512
+MOST_LONE_ENTRIES_FOR_STRIPS = 10 * 2**20
 MOST_ENTRIES = 128 * 128
 BUCKETS = (4, 8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 192, 256, 384, 512)
 
@@ -111,7 +112,7 @@ def _streaming(
     has_short_strips = m <= 1024 and min(m, n) <= 512
     most_for_strips = 2**24 if has_short_strips else 2**23
     if batch == 1 and m >= n and strips_fit:  # its chain hides more
-        most_for_strips = max(most_for_strips, 10 * 2**20)
+        most_for_strips = max(most_for_strips, MOST_LONE_ENTRIES_FOR_STRIPS)
     if batch * m * n <= most_for_strips:
         return None
     # Blocks share a strip's rows until they are two for each multiprocessor.
@@ -157,6 +158,9 @@ def schedule(batch: int, m: int, n: int, dtype: torch.dtype, card: Card) -> Sche
     panel, narrow, wide = _single_strips(batch, m, card) if is_single else _double_strips(m, card)
     # Narrow strips give a small problem more blocks, and wide ones read the reflectors less often.
     near, far = wide if batch * m >= 2**15 else narrow, wide if entries > 2**21 else narrow
+    # One matrix gains a tenth at most from the tallest strips, which are the slowest to compile.
+    if batch == 1 and entries <= MOST_LONE_ENTRIES_FOR_STRIPS and far.groups > narrow.groups:
+        far = narrow
     # Steps that run side by side cannot share the scratch, which only strips too tall use.
     on_chip = m <= min(shape.most_rows(blocks) for shape in (panel, near, far))
     streaming = _streaming(batch, m, n, dtype, card, on_chip)

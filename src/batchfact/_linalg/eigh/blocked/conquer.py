@@ -135,7 +135,8 @@ def _multiply_squares(problem: Problem, half: int) -> Step:
     places = problem.card.multiprocessors
     slabs = next((x for x in (4, 2) if SQUARE * x <= half and tiles(x) >= places), 1)
     shared = (3 if slabs == 4 else 6) * (slabs * SQUARE_BYTES + SQUARE * 32 + 16)  # of its ring
-    product = kernel("square_product", f"MergeSquares<{slabs}>", _Level, RING_THREADS, shared)
+    options = f"{slabs}, {problem.fast}, {problem.qr.aligned}".lower()
+    product = kernel("square_product", f"MergeSquares<{options}>", _Level, RING_THREADS, shared)
     blocks = min(tiles(slabs), places)
     return Step(product, blocks, RING_THREADS, _level(problem, half), shared_bytes=shared)
 

@@ -60,9 +60,9 @@ def _step(problem: Problem, frame: Frame, arguments: _Arguments) -> Step:
     c_type = f"ReduceResident<{scalar}, {tile}, {frame.next_order}>"
     shared = shared_bytes(frame, problem.dtype)
     reducing = kernel("resident", c_type, _Arguments, _THREADS, shared, frame.resident_blocks)
-    fills_registers = not frame.uses_mail and frame.order**2 >= frame.parts * 256**2
+    is_slow = not frame.uses_mail or frame.shared_cols > 0
     return Step(
-        replace(reducing, is_slow_to_compile=fills_registers),
+        replace(reducing, is_slow_to_compile=is_slow),
         matrices * frame.parts,
         _THREADS,
         arguments,

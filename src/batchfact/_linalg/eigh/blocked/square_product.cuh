@@ -9,7 +9,7 @@
 #include "_linalg/eigh/blocked/merges.cuh"
 #include "_linalg/eigh/blocked/slab.cuh"
 
-template <int SLABS>
+template <int SLABS, bool FAST, bool ALIGNED>
 struct MergeSquares {
   using Arguments = Level<float>;
   static constexpr int kColumns = kWorkerWarps * kFragment;
@@ -48,7 +48,7 @@ struct MergeSquares {
       const auto* const sources = Merges<float, decltype(real)>(level.problem, tile.matrix).sources;
       gate.bring(stage.sources, sources + first, smaller(kSquare, n - first) * sizeof(*sources));
     };
-    const bool is_in_float = level.is_in_float(tile.matrix);
+    const bool is_in_float = FAST && level.is_in_float(tile.matrix);
 #pragma unroll 1
     for (int first = tile.old.begin; first < tile.old.end; first += kSquare, basis += slabs) {
       stages.fill([&](Stage& stage, Gate& gate) {
@@ -133,7 +133,6 @@ struct MergeSquares {
     }
   }
 
-  template <bool ALIGNED>
   DEVICE void store_vectors(SquareSums (&sums)[SLABS], const int (&places)[2], float scale) const {
     const SlabColumns<ALIGNED> columns(lane, level.problem.eigenvectors(tile.matrix), n, places[0],
                                        places[1]);
@@ -153,10 +152,8 @@ struct MergeSquares {
     const float scale =
         problem.info(tile.matrix) == kSolved ? 1 / kOperandHeight : not_a_number<float>();
     SquareSums sums[SLABS] = {};
-    level.is_in_float(tile.matrix) ? multiply<float>(sums) : multiply<double>(sums);
-    if (!is_last) return store_basis(sums);
-    n % 4 == 0 ? store_vectors<true>(sums, places, scale)
-               : store_vectors<false>(sums, places, scale);
+    FAST&& level.is_in_float(tile.matrix) ? multiply<float>(sums) : multiply<double>(sums);
+    is_last ? store_vectors(sums, places, scale) : store_basis(sums);
   }
 
   DEVICE static void run(const Arguments& level) {

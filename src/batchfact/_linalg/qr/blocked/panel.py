@@ -10,6 +10,7 @@ from batchfact._runtime.packing import Struct
 from batchfact._runtime.program import Step
 
 _FEWEST_WARPS_FOR_GRAM = 5
+_FEWEST_GROUPS_WITH_GRAM = 2  # so that one long compile serves every height
 _TOP_ROWS_BYTES = 40_800  # without the top rows themselves
 
 
@@ -44,8 +45,10 @@ def _tries_gram(problem: Problem, panel: int) -> bool:
 
 
 def factor(problem: Problem, panel: int, layout: Layout, from_input: bool) -> Step:
-    shape, by_gram = problem.schedule.panel, problem.schedule.by_gram
-    options = f"{shape.groups}, {shape.most_warps}, {problem.aligned}, {str(by_gram).lower()}"
+    shape, by_gram = problem.schedule.panel, _tries_gram(problem, 0)
+    # Only Householder's steps depend on the groups, and few panels are left to those.
+    groups = max(shape.groups, _FEWEST_GROUPS_WITH_GRAM * by_gram)
+    options = f"{groups}, {shape.most_warps}, {problem.aligned}, {str(by_gram).lower()}"
     parts, warps = shape.spread(problem.rows_from(panel), problem.schedule.most_blocks)
     tries_gram = _tries_gram(problem, panel)
     warps = max(warps, _FEWEST_WARPS_FOR_GRAM * tries_gram)

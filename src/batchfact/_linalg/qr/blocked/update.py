@@ -117,8 +117,10 @@ class Update:
             32 * shape.most_warps,
             shared_bytes(shape, problem.dtype)[1],
         )
-        if shape.groups > 2 and form != operand.HALF:  # half of it is `run_plainly`
-            updating = replace(updating, compiler_threads=2, is_slow_to_compile=True)
+        is_long = shape.groups > 2 and form != operand.HALF  # half of it is `run_plainly`
+        updating = replace(
+            updating, compiler_threads=1 + is_long, is_slow_to_compile=shape.groups > 1
+        )
         strips = self._items // problem.batch
         arguments = _Arguments(
             problem=problem.packed,
