@@ -39,7 +39,9 @@ def test_what_is_recorded_is_what_a_call_and_its_gradient_launch(name, emulator)
     for use in CALLS[name].call.uses(torch.eye(16)[None]):
         kernels._make(kernels.FUNCTIONS[name], use, gradients=True)
     assert launched
-    assert launched == kernels.of_size(name, 16, 16, torch.float32, emulator.card, gradients=True)
+    kind = (torch.float32, emulator.card, True)
+    assert launched == kernels.of_shape(name, (1, 16, 16), *kind)
+    assert launched <= kernels.of_size(name, 16, 16, *kind)
 
 
 def test_it_fills_the_cache_with_no_gpu(tmp_path, monkeypatch, capsys):
