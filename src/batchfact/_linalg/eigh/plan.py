@@ -37,7 +37,8 @@ TEAMS = {
 }
 COMPLEX_TEAMS = TEAMS | {64: Team(8, 16)}
 # While each warp has a scheduler to itself, two threads to an eigenvalue end sooner.
-TEAMS_FOR_FEW, SCHEDULERS = {16: Team(4, 8)}, 4
+TEAMS_FOR_FEW = {16: Team(4, 8)}
+SCHEDULERS = 4  # of a multiprocessor
 
 # The error of the chase grows as the root of n, and LAPACK's more slowly.
 # float32 goes further where the chase can be undone in double.

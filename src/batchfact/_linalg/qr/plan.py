@@ -158,7 +158,7 @@ def schedule(batch: int, m: int, n: int, dtype: torch.dtype, card: Card) -> Sche
     panel, narrow, wide = _single_strips(batch, m, card) if is_single else _double_strips(m, card)
     # Narrow strips give a small problem more blocks, and wide ones read the reflectors less often.
     near, far = wide if batch * m >= 2**15 else narrow, wide if entries > 2**21 else narrow
-    # One matrix gains a tenth at most from the tallest strips, which are the slowest to compile.
+    # One matrix gains about a tenth from the tallest strips, which are the slowest to compile.
     if batch == 1 and entries <= MOST_LONE_ENTRIES_FOR_STRIPS and far.groups > narrow.groups:
         far = narrow
     # Steps that run side by side cannot share the scratch, which only strips too tall use.

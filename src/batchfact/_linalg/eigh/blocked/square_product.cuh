@@ -40,6 +40,11 @@ struct MergeSquares {
     }
   }
 
+  // Only the kernel for `fast` has the code for sources in float.
+  DEVICE static bool has_float_sources(const Arguments& level, const Tile& tile) {
+    return FAST && level.is_in_float(tile.matrix);
+  }
+
   DEVICE static void supply(const Arguments& level, const Tile& tile, Stages& stages) {
     const int n = level.problem.n, slabs = ceil_div(n, kSquare), slab = tile.top / kSquare;
     const StoredSquare* basis =
@@ -48,7 +53,7 @@ struct MergeSquares {
       const auto* const sources = Merges<float, decltype(real)>(level.problem, tile.matrix).sources;
       gate.bring(stage.sources, sources + first, smaller(kSquare, n - first) * sizeof(*sources));
     };
-    const bool is_in_float = FAST && level.is_in_float(tile.matrix);
+    const bool is_in_float = has_float_sources(level, tile);
 #pragma unroll 1
     for (int first = tile.old.begin; first < tile.old.end; first += kSquare, basis += slabs) {
       stages.fill([&](Stage& stage, Gate& gate) {
@@ -152,7 +157,7 @@ struct MergeSquares {
     const float scale =
         problem.info(tile.matrix) == kSolved ? 1 / kOperandHeight : not_a_number<float>();
     SquareSums sums[SLABS] = {};
-    FAST&& level.is_in_float(tile.matrix) ? multiply<float>(sums) : multiply<double>(sums);
+    has_float_sources(level, tile) ? multiply<float>(sums) : multiply<double>(sums);
     is_last ? store_vectors(sums, places, scale) : store_basis(sums);
   }
 

@@ -19,7 +19,7 @@ DEVICE void write_triangle(const TriangleSource<T>& source, int count, Stored* t
   T sums[kPanel] = {};
 #pragma unroll 1
   for (int first = 0; first < kPanel; first += kAtOnce) {
-    T entries[kAtOnce];
+    T entries[kAtOnce];  // of this turn's columns; sums[j] belongs to column first + j
     const auto sum_of_column = [&](int later, int terms) {
       T sum = sums[later];
 #pragma unroll
@@ -35,6 +35,7 @@ DEVICE void write_triangle(const TriangleSource<T>& source, int count, Stored* t
       entries[j] = k >= count || i > k ? T(0) : i == k ? tau : above;
       if (i < order && k < order) triangle[k * order + i] = entries[j];
     }
+    // The later columns take these terms. Those of one turn share a test, and so a branch.
 #pragma unroll
     for (int later = kAtOnce; later < kPanel; ++later) {
       if (first + later / kAtOnce * kAtOnce < kPanel)
