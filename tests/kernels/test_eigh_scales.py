@@ -79,6 +79,13 @@ def test_a_large_batch_has_two_matrices_in_a_warp(n, dtype, device):
     assert_same([x[1::2] for x in batchfact.eigh_ex(A)[:2]], [x[1::2] for x in results])
 
 
+def test_a_graded_matrix_keeps_its_digits_beside_a_plain_one_in_its_warp(dtype, device):
+    pair = torch.stack([graded(definite(13), 20), definite(13)]).to(device, dtype)
+    A = pair.repeat(plan.SCHEDULERS * backend.of(pair.device).card.multiprocessors, 1, 1)
+    assert relative_error(batchfact.eigh(A).eigenvalues[0], A[0]) < 1e5
+    assert relative_error(batchfact.eigvalsh(A)[0], A[0]) < 1e5
+
+
 @pytest.mark.parametrize("n", ROUTES)
 def test_a_tridiagonal_matrix_may_also_rise(n, dtype, device):
     A = graded(tridiagonal(torch.full((n,), 4.0), torch.ones(n - 1)).double(), 20).to(device, dtype)
